@@ -1,0 +1,20 @@
+"""Measure what a trained image classifier or an InstaHide-encoded image set gives away."""
+
+from typing import TYPE_CHECKING, Any
+
+from mi_lib.errors import MiLibError
+
+if TYPE_CHECKING:
+    from mi_lib.inversion import invert
+
+__all__ = ["MiLibError", "invert"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    # torch takes seconds to import, and InstaHide and `mi-lib --help` do without it.
+    if name == "invert":
+        from mi_lib.inversion import invert
+
+        return invert
+    raise AttributeError(f"module 'mi_lib' has no attribute {name!r}")

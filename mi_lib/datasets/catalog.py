@@ -1,0 +1,162 @@
+"""The named data sets, and `load`, which takes a name or a path."""
+
+import os
+import string
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+
+from mi_lib.datasets import downloads, readers
+from mi_lib.datasets.image_set import ImageSet
+from mi_lib.errors import MiLibError
+from mi_lib.files import cache_folder
+
+BUNDLED = Path(__file__).parent / "bundled"
+# The CIFAR-100 classes that Patch-MI drops for being close to CIFAR-10's (its Figure 6).
+CIFAR10_LOOKALIKES = {
+    "aquarium_fish", "bus", "dolphin", "lawn_mower", "leopard", "pickup_truck", "ray", "rocket",
+    "shark", "streetcar", "tractor", "train", "whale",
+}  # fmt: skip
+MNIST_ARCHIVES = tuple(
+    f"MNIST/raw/{split}-{part}-ubyte.gz"
+    for split in ("train", "t10k")
+    for part in ("images-idx3", "labels-idx1")
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    about: str
+    obtain: Callable[[], downloads.Splits] | None = None
+    splits: tuple[str, ...] = ("train", "test")
+
+
+def _official(name: str, fetch: downloads.Fetch, *archives: str) -> Callable[[], downloads.Splits]:
+    return partial(downloads.download, name, fetch, archives)
+
+
+def _letters_a_to_l() -> downloads.Splits:
+    letters = load("emnist-letters", "test").only_classes(string.ascii_uppercase[:12])
+    return {"train": letters.first_per_class(650), "test": letters.first_per_class(150, skip=650)}
+
+
+CATALOG = {
+    "mnist-12k": Entry("Bundled: 10,000 + 2,000 digits of MNIST (LeCun, Cortes and Burges)"),
+    "cifar10-2k": Entry("Bundled: 1,500 + 500 photographs of CIFAR-10 (Krizhevsky, 2009)"),
+    "hangul-fonts": Entry("Bundled: Hangul rendered in four Nanum faces", splits=("train",)),
+    "mnist": Entry(
+        "LeCun, Cortes and Burges", _official("mnist", downloads.fetch_mnist, *MNIST_ARCHIVES)
+    ),
+    "emnist-letters": Entry(
+        "Cohen et al., 2017",
+        _official("emnist-letters", downloads.fetch_emnist_letters, "EMNIST/raw/gzip.zip"),
+    ),
+    "emnist-letters-a-l": Entry("A to L of EMNIST-letters' test split", _letters_a_to_l),
+    "cifar10": Entry(
+        "Krizhevsky, 2009", _official("cifar10", downloads.fetch_cifar10, "cifar-10-python.tar.gz")
+    ),
+    "cifar100": Entry(
+        "Krizhevsky, 2009, less 13 classes that resemble CIFAR-10's",
+        _official("cifar100", downloads.fetch_cifar100, "cifar-100-python.tar.gz"),
+    ),
+    "cifar100-20k": Entry(
+        "200 training images of each class of cifar100",
+        lambda: {"train": load("cifar100").first_per_class(200)},
+        splits=("train",),
+    ),
+    "omniglot": Entry(
+        "Lake et al., 2015, less the Latin alphabet",
+        _official(
+            "omniglot",
+            downloads.fetch_omniglot,
+            "omniglot-py/images_background.zip",
+            "omniglot-py/images_evaluation.zip",
+        ),
+        splits=("train",),
+    ),
+    "seri95": Entry(
+        "Handwritten Hangul (Kim and Xie, 2015), from github.com/callee2006/HangulDB",
+        splits=("train",),
+    ),
+}
+
+
+def locate(name: str, split: str = "train") -> Path | None:
+    """Where a named set lies: in the package, a folder of MI_LIB_DATA, or the cache."""
+    extra = os.environ.get("MI_LIB_DATA", "").split(os.pathsep)
+    for root in [BUNDLED, *(Path(folder).expanduser() for folder in extra if folder), cache_folder()]:
+        if (root / name / f"{split}.npz").exists():
+            return root / name / f"{split}.npz"
+        if name == "seri95" and (root / name).is_dir():
+            return root / name
+    return None
+
+
+def load(source: str | Path | ImageSet, split: str = "train") -> ImageSet:
+    """A named set (downloaded if need be), an npz, HGU1 files, or a folder of pictures."""
+    if isinstance(source, ImageSet):
+        return source
+    if not isinstance(source, str | Path):
+        raise MiLibError(
+            f"Give a data set's name, a path or an ImageSet, not a {type(source).__name__}."
+        )
+    if isinstance(source, str) and source in CATALOG:
+        name, path = source, _find_or_obtain(source, split)
+    else:
+        path = Path(source).expanduser()
+        if not source or not path.exists():
+            raise MiLibError(
+                f"{str(source)!r} is neither a file, a folder nor one of: {', '.join(CATALOG)}."
+            )
+        name = path.resolve().stem
+        path = next((p for p in (path / f"{split}.npz", path / split) if p.exists()), path)
+    files = readers.visible_files(path) if path.is_dir() else [path]
+    stats = [(file, file.stat()) for file in files]
+    return _read(path.resolve(), name, hash(tuple((f, s.st_size, s.st_ctime_ns) for f, s in stats)))
+
+
+def _find_or_obtain(name: str, split: str) -> Path:
+    entry = CATALOG[name]
+    if split not in entry.splits:
+        raise MiLibError(f"{name} has no split {split!r}, only: {', '.join(entry.splits)}.")
+    if path := locate(name, split):
+        return path
+    if entry.obtain is None:
+        raise MiLibError(
+            f"{name} is missing. {entry.about}: put its files in {cache_folder() / name}, "
+            f"or in {name}/ under a folder that MI_LIB_DATA names."
+        )
+    for part, images in entry.obtain().items():
+        images.save(cache_folder() / name / f"{part}.npz")
+    return cache_folder() / name / f"{split}.npz"
+
+
+@lru_cache(maxsize=8)
+def _read(path: Path, name: str, _file_stamps: int) -> ImageSet:
+    if readers.hgu1_files(path) or (name == "seri95" and path.is_dir()):
+        found = readers.read_hangul(path, name)
+    else:
+        found = readers.read_folder(path, name) if path.is_dir() else readers.read_npz(path, name)
+    if name in ("cifar100", "cifar100-20k"):
+        found = found.only_classes([c for c in found.class_names if c not in CIFAR10_LOOKALIKES])
+    # Every caller shares this copy.
+    found.images.flags.writeable = found.labels.flags.writeable = False
+    return found
+
+
+@dataclass(frozen=True)
+class Data:
+    """A data set as a job's input: named here, read only when it is needed."""
+
+    name: str
+    split: str = "train"
+    per_class: int | None = None  # keep only so many images of each class
+
+    def load(self) -> ImageSet:
+        whole = load(self.name, self.split)
+        return whole if self.per_class is None else whole.first_per_class(self.per_class)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.load().fingerprint

@@ -1,0 +1,132 @@
+"""Training a classifier, as a stored job."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from mi_lib.checkpoint import Checkpoint, require_finite
+from mi_lib.datasets import Data, ImageSet
+from mi_lib.datasets.tensors import to_tensor
+from mi_lib.hardware import autocast, default_device, drawing_from, random_stream
+from mi_lib.models.classifiers import Classifier, build_classifier
+from mi_lib.store import Job, Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """SGD with momentum 0.9: one cycle, or a tenfold drop at each of `milestones` (epochs)."""
+
+    epochs: int
+    learning_rate: float = 0.1
+    batch_size: int = 64
+    weight_decay: float = 5e-4
+    milestones: tuple[int, ...] = ()
+    crop_and_flip: bool = False
+
+    def rate(self, epoch: float) -> float:
+        if self.milestones:
+            return self.learning_rate * 0.1 ** sum(epoch >= drop for drop in self.milestones)
+        return self.learning_rate * float(np.interp(epoch / self.epochs, [0, 0.2, 1], [0.05, 1, 0]))
+
+
+PAPER_SCHEDULES = {
+    "mnist": Schedule(epochs=20, learning_rate=0.025, batch_size=256, milestones=(10, 15, 18)),
+    "emnist-letters": Schedule(
+        epochs=30, learning_rate=0.025, batch_size=256, milestones=(15, 22, 27)
+    ),
+    # The paper gives no CIFAR-10 schedule. The 80 epochs are its authors' code's; the drops ours.
+    "cifar10": Schedule(epochs=80, batch_size=256, milestones=(40, 60, 72), crop_and_flip=True),
+}
+
+
+def crop_and_flip(images: torch.Tensor, rng: torch.Generator, pad: int = 4) -> torch.Tensor:
+    count, _, height, width = images.shape
+    padded = F.pad(images, [pad] * 4, mode="reflect").permute(0, 2, 3, 1)
+    top, left = torch.randint(2 * pad + 1, (2, count, 1), generator=rng)
+    rows, columns = top + torch.arange(height), left + torch.arange(width)
+    columns = torch.where(torch.rand(count, 1, generator=rng) < 0.5, columns.flip(1), columns)
+    crops = padded[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]]
+    return crops.permute(0, 3, 1, 2)
+
+
+def fit(
+    model: Classifier,
+    data: ImageSet,
+    schedule: Schedule,
+    rng: torch.Generator,
+    checkpoint: Checkpoint,
+    label: str = "training",
+) -> torch.Tensor:
+    """Train `model` in place, and return the loss of every step."""
+    device = default_device()
+    model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    optimiser = torch.optim.SGD(
+        model.parameters(), momentum=0.9, weight_decay=schedule.weight_decay, fused=True
+    )
+    batches = math.ceil(len(data) / schedule.batch_size)
+    losses, order = torch.zeros(schedule.epochs * batches), torch.arange(len(data))
+    for step in checkpoint.steps(len(losses), label, model, optimiser, rng, order, losses):
+        batch = step % batches
+        if batch == 0:
+            torch.randperm(len(data), generator=rng, out=order)
+        rows = order[batch::batches].numpy()  # equal sizes: BatchNorm suffers from a tiny last one
+        images = to_tensor(data.images[rows], device)
+        if schedule.crop_and_flip:
+            images = crop_and_flip(images, rng)
+        with autocast(device):
+            loss = F.cross_entropy(model(images), torch.tensor(data.labels[rows], device=device))
+        require_finite(loss, "The classifier's loss")
+        optimiser.param_groups[0]["lr"] = schedule.rate(step / batches)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        losses[step] = loss.item()
+    model.eval()
+    return losses
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainClassifier(Job):
+    """Train on `data`, resized to `size` × `size`. The result is a safetensors checkpoint."""
+
+    data: Data
+    architecture: str
+    schedule: Schedule
+    width: float = 1.0
+    norm: str = "batch"
+    size: int = 32
+    seed: int = 0
+
+    @property
+    def name(self) -> str:
+        norm = "" if self.norm == "batch" else f" (norm: {self.norm})"
+        return f"{self.architecture}×{self.width:g}{norm}"
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        return self.data.load().input_shape[0], self.size, self.size
+
+    def _build(self, rng: torch.Generator) -> Classifier:
+        with drawing_from(rng):
+            return build_classifier(
+                self.architecture,
+                channels=self.input_shape[0],
+                classes=len(self.data.load().class_names),
+                width=self.width,
+                norm=self.norm,
+            )
+
+    def compute(self, checkpoint: Checkpoint) -> Result:
+        rng = random_stream(self.seed)
+        model, data = self._build(rng), self.data.load().resized(self.size, self.size)
+        losses = fit(model, data, self.schedule, rng, checkpoint, f"training {self.name}")
+        return Result(model.state_dict(), {"losses": losses.tolist()})
+
+    def model(self) -> Classifier:
+        """The trained classifier, on the CPU and in eval mode."""
+        model = self._build(random_stream(self.seed))
+        model.load_state_dict(self.result().tensors)
+        return model.eval()
