@@ -1,0 +1,10 @@
+"""Recover real photographs from InstaHide encodings and their labels, without a network.
+
+In order: `labels`, `similarity`, `clustering`, `flow`, `spectral_start`, `signs`, `polarity`,
+`refinement` and `fit`. `attack` chains them.
+"""
+
+from mi_lib.instahide.photos.attack import ImageRecovery, recover_images
+from mi_lib.instahide.photos.scoring import ImageScore, score_images
+
+__all__ = ["ImageRecovery", "ImageScore", "recover_images", "score_images"]

@@ -1,0 +1,123 @@
+"""Run a recovery on files: read the arrays, and write recovered.npy with its summary."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from mi_lib.errors import MiLibError
+from mi_lib.files import atomic_path
+from mi_lib.instahide.arrays import Floats
+from mi_lib.instahide.gaussian import recover_gaussian
+
+FORMAT_VERSION = 1
+IMAGES, SUMMARY, SHEET = "recovered.npy", "summary.json", "contact_sheet.png"
+
+
+def recover_gaussian_files(
+    encodings: Path, out: Path, *, public: Path | None, k_pub: int
+) -> dict[str, Any]:
+    """`recover_gaussian` from files to a folder. Returns the summary."""
+    _check_folder(out, encodings, public)
+    rows = read_array(encodings)
+    found = recover_gaussian(rows, None if public is None else read_array(public), k_pub=k_pub)
+    summary = {
+        "model": "gaussian",
+        "k_pub": k_pub,
+        "encodings": len(rows),
+        "images": len(found.images),
+        "counts": found.counts(),
+        "unknown_values": int((~found.determined).sum()),
+        "largest_residual": found.residual,
+        "status": found.status,
+        "sign_groups": None if found.sign_groups is None else found.sign_groups.tolist(),
+        "pairs": found.pairs.tolist(),
+    }
+    return _write(out, found.images.astype(rows.dtype), summary)
+
+
+def recover_image_files(
+    encodings: Path,
+    out: Path,
+    *,
+    labels: Path,
+    epochs: int | None,
+    prior: str | None,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """`photos.recover_images` from files to a folder. Returns the summary."""
+    # These take a second to import, which is longer than most Gaussian recoveries.
+    from PIL import Image
+
+    from mi_lib.instahide.photos.attack import DEFAULT_PRIOR, recover_images
+    from mi_lib.plots import tile
+
+    prior = DEFAULT_PRIOR if prior is None else prior
+    _check_folder(out, encodings, labels, Path(prior))
+    found = recover_images(
+        read_array(encodings), read_array(labels), epochs=epochs, prior=prior, seed=seed
+    )
+    summary = {
+        "model": "images",
+        "encodings": len(found.pairs),
+        "images": len(found.images),
+        "epochs": found.epochs,
+        "epochs_given": epochs is not None,
+        "prior": Path(prior).name,
+        "seed": seed,
+        "fit": found.fit,
+        "verdict": found.verdict,
+        "upright_log_odds": found.upright_log_odds,
+        "may_be_negatives": found.may_be_negatives,
+        "image_fits": found.image_fits.tolist(),
+        "classes": found.classes.tolist(),
+        "pairs": found.pairs.tolist(),
+    }
+    sheet = tile(found.pictures(), int(np.ceil(np.sqrt(len(found.images)))))
+    with atomic_path(out / SHEET) as draft:
+        Image.fromarray(sheet.squeeze()).save(draft)
+    return _write(out, found.images, summary)
+
+
+def read_array(path: Path) -> Floats:
+    """The array in a .npy file, or the only one in a .npz. Nothing is ever unpickled."""
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            if len(names := loaded.files) == 1:
+                return loaded[names[0]]
+    except OSError as error:
+        raise MiLibError(f"cannot read {path}: {error.strerror or error}") from error
+    except (ValueError, EOFError, BadZipFile) as error:
+        raise MiLibError(
+            f"{path} is not a complete .npy file of numbers; pickles and object arrays are not read"
+        ) from error
+    raise MiLibError(f"{path} holds the arrays {names}; save the one you mean with numpy.save")
+
+
+def _check_folder(out: Path, *inputs: Path | None) -> None:
+    """Fail before the work, not after it."""
+    existing = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise MiLibError(f"cannot write to {out}: {existing} is not a writable folder")
+    for target in filter(Path.exists, (out / IMAGES, out / SUMMARY, out / SHEET)):
+        if any(path and path.exists() and target.samefile(path) for path in inputs):
+            raise MiLibError(
+                f"{target} is an input and would be overwritten; choose another folder"
+            )
+
+
+def _write(out: Path, images: Floats, summary: dict[str, Any]) -> dict[str, Any]:
+    summary = {"format_version": FORMAT_VERSION, **summary}
+    lines = ",\n".join(
+        f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in summary.items()
+    )
+    with atomic_path(out / SUMMARY) as text, atomic_path(out / IMAGES) as array:
+        np.save(array, images)
+        text.write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
+    return summary

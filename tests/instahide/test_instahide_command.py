@@ -1,0 +1,90 @@
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from mi_lib.cli import instahide as command
+from mi_lib.errors import MiLibError
+from mi_lib.instahide import encode_gaussian
+from mi_lib.instahide.photos import score_images
+
+
+def run(line):
+    parser = argparse.ArgumentParser()
+    command.add_arguments(parser)
+    command.run(parser.parse_args(line.split()))
+    return np.load("out/recovered.npy"), json.loads(Path("out/summary.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def gaussian(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = encode_gaussian(n=20, m=35, d=3072, k_pub=2, n_pub=30)
+    np.save("y.npy", data.encodings.reshape(-1, 3, 32, 32))
+    np.savez("public.npz", data.public.reshape(-1, 3, 32, 32))
+    return data
+
+
+def test_the_challenges_layout(photos, capsys):
+    np.save("encryption.npy", photos.encodings)
+    np.save("label.npy", photos.labels)
+    images, summary = run("encryption.npy --labels label.npy --out out")
+    assert score_images(photos, images, np.array(summary["pairs"])).ssim.mean() > 0.9
+    assert (summary["format_version"], summary["epochs"], summary["verdict"]) == (1, 25, "good")
+    with Image.open("out/contact_sheet.png") as sheet:
+        assert sheet.size == (5 * 17 - 1, 4 * 17 - 1)
+    assert "a good recovery" in capsys.readouterr().out
+
+
+def test_gaussian_files_mark_what_is_unknown(gaussian):
+    images, summary = run("y.npy --public public.npz --k-pub 2 --out out")
+    assert images.shape[1:] == (3, 32, 32) and summary["counts"]["mixed with one image only"] > 0
+    for image, status in zip(images, summary["status"], strict=True):
+        if status == "determined":
+            assert abs(gaussian.private - image.ravel()).max(axis=1).min() < 1e-9
+        else:
+            assert np.isnan(image).all()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("y.npy --out out", "give either"),
+        ("y.npy --epochs 5 --out out", "give either"),
+        ("y.npy --labels y.npy --k-pub 0 --out out", "give either"),
+        ("missing.npy --k-pub 0 --out out", "cannot read missing.npy"),
+        (". --k-pub 0 --out out", "cannot read"),
+        ("cut.npy --k-pub 0 --out out", "not a complete"),
+        ("empty.npy --k-pub 0 --out out", "not a complete"),
+        ("objects.npy --k-pub 0 --out out", "pickles"),
+        ("two.npz --k-pub 0 --out out", "holds the arrays"),
+        ("y.npy --k-pub 0 --out out", "k_pub = 0"),
+        ("y.npy --k-pub 0 --out y.npy/out", "not a writable folder"),
+    ],
+)
+def test_bad_files_write_nothing(line, message):
+    Path("cut.npy").write_bytes(Path("y.npy").read_bytes()[:5000])
+    Path("empty.npy").touch()
+    np.save("objects.npy", np.array([{}, {}]))
+    np.savez("two.npz", a=[1], b=[2])
+    with pytest.raises(MiLibError, match=message):
+        run(line)
+    assert not Path("out").exists()
+
+
+def test_an_input_is_never_overwritten():
+    before = Path("y.npy").rename("recovered.npy").read_bytes()
+    with pytest.raises(MiLibError, match="would be overwritten"):
+        run("recovered.npy --public public.npz --k-pub 2 --out .")
+    assert Path("recovered.npy").read_bytes() == before
+
+
+def test_the_attacks_load_neither_torch_nor_cvxpy():
+    code = "import sys, mi_lib.instahide.storage, mi_lib.instahide.photos; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "mi_lib.instahide.sdp" in loaded and not {"torch", "cvxpy"} & {*loaded}

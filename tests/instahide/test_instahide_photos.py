@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+
+from mi_lib.errors import MiLibError
+from mi_lib.instahide.photos import clustering, recover_images, score_images
+from mi_lib.instahide.photos.layout import read_layout
+
+
+@pytest.fixture(scope="module")
+def found(photos):
+    return recover_images(photos.encodings, photos.labels)
+
+
+def test_equal_classes_are_recovered_without_the_number_of_epochs(photos, found):
+    score = score_images(photos, found.images, found.pairs)
+    assert found.epochs == 25 and found.classes.tolist() == sorted([*range(10)] * 2)
+    assert score.identified == 20 and score.ssim.mean() > 0.9 and score.psnr.mean() > 23
+    assert found.verdict == "good" and not found.may_be_negatives
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"normalisation": "standardised"},
+        {"size": (24, 24, 1)},
+        {"size": (14, 21, 3)},
+        {"size": (66, 64, 3), "per_class": 1},
+        {"k": 2},
+        {"k": 4},
+    ],
+    ids=str,
+)
+def test_other_images_and_encoders(encode_photos, options):
+    data = encode_photos(**options)
+    result = recover_images(data.encodings, data.labels, epochs=25)
+    score = score_images(data, result.images, result.pairs)
+    assert score.identified >= 0.9 * len(data.private) and score.ssim.mean() > 0.85
+    assert result.verdict == "good"
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda x: x.astype("f2"),
+        lambda x: np.asfortranarray(x.transpose(0, 3, 1, 2), "f8"),
+        lambda x: 127.5 * x.reshape(len(x), -1),
+    ],
+    ids=["float16", "channels first, Fortran order", "flat and rescaled"],
+)
+def test_the_result_comes_back_as_the_input_was_saved(photos, found, save):
+    result = recover_images(save(photos.encodings), photos.labels.astype("f2"), epochs=25)
+    expected = save(found.images).astype(float)
+    assert result.images.shape == expected.shape
+    closest = [min(np.linalg.norm(row - other) for other in result.images) for row in expected]
+    assert np.linalg.norm(closest) < 0.1 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 1, 2)])
+def test_flat_rows_are_unfolded_the_right_way(photos, order):
+    rows = photos.encodings.transpose(order).reshape(500, -1)
+    assert np.array_equal(read_layout(rows).to_planes(rows), photos.encodings.transpose(0, 3, 1, 2))
+
+
+def test_the_fit_exposes_a_poor_recovery(encode_photos):
+    data = encode_photos(per_class=8, epochs=8)
+    result = recover_images(data.encodings, data.labels, epochs=8)
+    score = score_images(data, result.images, result.pairs)
+    assert score.ssim.mean() < 0.75 and result.verdict == "partial"
+
+
+def test_a_tie_between_numbers_of_epochs_is_put_to_the_user(photos, monkeypatch):
+    monkeypatch.setattr(clustering, "fit_by_epochs", lambda *_: {50: 0.299, 25: 0.3, 10: 0.2})
+    with pytest.raises(MiLibError, match=r"allow \[50, 25, 10, 5\].*--epochs"):
+        recover_images(photos.encodings, photos.labels)
+
+
+@pytest.mark.parametrize("epochs", [None, 25])
+@pytest.mark.parametrize("fake", ["noise", "shifted", "labels reordered"])
+def test_what_is_no_encoding_is_refused(photos, rng, fake, epochs):
+    encodings = {
+        "noise": rng.standard_normal(photos.encodings.shape),
+        "shifted": (photos.encodings + 1) / 2,
+        "labels reordered": photos.encodings[::-1],
+    }[fake]
+    with pytest.raises(MiLibError, match="InstaHide encodings"):
+        recover_images(encodings, photos.labels, epochs=epochs)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda x, y: (np.where(x > 0.7, np.nan, x), y), "NaN"),
+        (lambda x, y: (x, y * np.nan), "labels contain NaN"),
+        (lambda x, y: (x, y[:-1]), "500 encodings but labels"),
+        (lambda x, y: (x[:-1], y[:-1]), "fit no assignment"),
+        (lambda x, y: (x, y, 20), "fit no assignment with 20 epochs"),
+        (lambda x, y: (x, y, 0), "fit no assignment with 0 epochs"),
+        (lambda x, y: (x, y + 0.001), "no mix of two"),
+        (lambda x, y: (x, y.argmax(1)), "labels must"),
+        (lambda x, y: (x, np.eye(10)[y.argmax(1)]), "no label mixes"),
+        (lambda x, y: (x[:, :4, :4], y), "too small"),
+        (lambda x, y: (x[..., :2], y), "not images"),
+        (lambda x, y: (x * 0, y), "all zero"),
+        (lambda x, y: (np.ones_like(x), y), "InstaHide encodings"),
+        (lambda x, y: (np.uint8(127 * x + 128), y), "holds no signs"),
+        (lambda x, y: (np.broadcast_to(x[0], (10**6, 16, 16, 3)), y), "past the limit"),
+    ],
+)
+def test_bad_input_names_its_cause(photos, spoil, message):
+    encodings, labels, epochs, *_ = *spoil(photos.encodings, photos.labels), 25
+    with pytest.raises(MiLibError, match=message):
+        recover_images(encodings, labels, epochs=epochs)
