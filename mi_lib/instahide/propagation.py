@@ -42,7 +42,7 @@ def solve_by_ears(
     graph = adjacency(pairs, n)
     _, component = connected_components(graph)
     planner = EarPlanner(pairs, n, _repeated_equations(pairs, offsets))
-    images, residual = np.full((n, sums.shape[1]), np.nan), 0.0
+    images = np.full((n, sums.shape[1]), np.nan)
     for label in np.unique(component[~in_bipartite_component(graph)]):
         members = np.flatnonzero(component == label)
         candidates = Candidates(sums, offsets, tolerance)
@@ -51,7 +51,8 @@ def solve_by_ears(
                 candidates.extend(ear)
             else:
                 candidates.start(ear, ear.closing)
-        residual = max(residual, candidates.write_agreed(images))
+        candidates.write_agreed(images)
+    residual = _checked_residual(images, sums, pairs, offsets, tolerance)
     return describe(images, pairs, residual, has_offsets=offsets is not None)
 
 
@@ -79,7 +80,9 @@ class Candidates:
         if self.offsets is None:  # -x solves whatever x does, so fix each pixel's clearest sign
             allowed &= signs[:, sums.argmax(axis=0)] > 0
         self.pixels, pattern = np.nonzero(allowed.T)
-        targets = signs[pattern].T * sums[:, self.pixels] - self._offsets(edges, self.pixels)
+        targets = signs[pattern].T * sums[:, self.pixels]
+        if self.offsets is not None:
+            targets -= self.offsets[edges][:, self.pixels]
         values = [(-1) ** np.arange(len(edges)) @ targets / 2]
         for target in targets[:-1]:
             values.append(target - values[-1])
@@ -93,9 +96,15 @@ class Candidates:
         """Branch on the sign of each step of the ear, and keep the branches that pass its tests."""
         self._check_work(len(ear.walk))
         width = 2 ** len(ear.walk) * (len(ear.walk) + 1)
-        found = [
-            self._branch(ear, block) for block in blocks(len(self.pixels), width, MATMUL_VALUES)
-        ]
+        found = []
+        for block in blocks(len(self.pixels), width, MATMUL_VALUES):
+            values, residuals = self._branches(ear, block)
+            if self._store_if_forced(ear, values, residuals):
+                return
+            branch, column = np.nonzero(residuals <= self.tolerance)
+            found.append(
+                (block.start + column, values[:, branch, column], residuals[branch, column])
+            )
         parents, values, residuals = (
             np.concatenate(part, axis=-1) for part in zip(*found, strict=True)
         )
@@ -109,8 +118,8 @@ class Candidates:
             self.values[len(self.rows), columns] = row
             self.rows[link.vertex] = len(self.rows)
 
-    def write_agreed(self, images: Floats) -> float:
-        """Write the values on which a pixel's candidates agree; return their largest residual."""
+    def write_agreed(self, images: Floats) -> None:
+        """Write the values on which all of a pixel's candidates agree."""
         order = np.lexsort([self.residuals, self.pixels])
         order = order[np.isfinite(self.residuals[order])]
         leads = np.diff(self.pixels[order], prepend=-1) > 0
@@ -120,34 +129,46 @@ class Candidates:
             images[vertex] = self.values[row, best]
             gaps = np.abs(self.values[row, rivals] - images[vertex, contested])
             images[vertex, contested[gaps > AGREEMENT * self.tolerance]] = np.nan
-        return float(self.residuals[best].max())
 
-    def _branch(self, ear: Ear, block: slice) -> tuple[Integers, Floats, Floats]:
-        """The surviving branches of some columns: their column, new values and residual."""
-        pixels, residuals = self.pixels[block], self.residuals[block]
-        new: dict[int, Floats] = {}
+    def _branches(self, ear: Ear, block: slice) -> tuple[Floats, Floats]:
+        """For some columns, every branch's values (step × branch × column) and its residual."""
+        pixels, steps = self.pixels[block], len(ear.walk)
+        values = np.empty((steps, *(2,) * steps, len(pixels)))  # an axis for each step's sign
+        new = {link.vertex: values[step] for step, link in enumerate(ear.walk)}
 
-        def value(vertex: int) -> Floats:
-            return new[vertex] if vertex in new else self.values[self.rows[vertex], block]
+        def known_part(link: Link) -> Floats:
+            """x_other + u."""
+            other = (
+                new[link.other] if link.other in new else self.values[self.rows[link.other], block]
+            )
+            return other if self.offsets is None else other + self.offsets[link.edge].take(pixels)
 
-        def miss(link: Link) -> Floats:
-            total = value(link.vertex) + value(link.other) + self._offsets(link.edge, pixels)
-            return np.abs(np.abs(total) - np.abs(self.sums[link.edge].take(pixels)))
-
-        # Each step of the walk adds a leading axis of length 2, for its sign.
-        for step, (vertex, other, edge) in enumerate(ear.walk):
-            size = np.abs(self.sums[edge].take(pixels), dtype=np.float64)
-            both = np.stack([size, np.where(size > 0, -size, np.inf)])  # ±0 is one branch
-            both = both.reshape(2, *(1,) * step, -1)
-            new[vertex] = both - (value(other) + self._offsets(edge, pixels))
+        for step, link in enumerate(ear.walk):
+            size = self.sums[link.edge].take(pixels)
+            both = np.array([size, -size], float)
+            both[1, size == 0] = np.nan  # ±0 is one branch
+            np.subtract(both.reshape(2, *(1,) * step, -1), known_part(link), out=values[step])
+        residuals = self.residuals[block]
+        settled = self.sums.shape[1] if len(pixels) == len(self.pixels) else 0
         for link in ear.tests:
-            residuals = np.maximum(residuals, miss(link))
-        shape = (*(2,) * len(ear.walk), len(pixels))
-        residuals = np.broadcast_to(residuals, shape).ravel()
-        kept = np.flatnonzero(residuals <= self.tolerance)
-        values = [np.broadcast_to(branches, shape).ravel()[kept] for branches in new.values()]
-        parents = block.start + kept % len(pixels)
-        return parents, np.reshape(values, (len(new), len(kept))), residuals[kept]
+            own = new[link.vertex] if new else self.values[self.rows[link.vertex], block]
+            miss = np.abs(own + known_part(link)) - np.abs(self.sums[link.edge].take(pixels))
+            residuals = np.maximum(residuals, np.abs(miss))
+            if np.count_nonzero(residuals <= self.tolerance) <= settled:
+                break  # nothing is left to decide, and the final check tests the other edges
+        return values.reshape(steps, 2**steps, len(pixels)), residuals.reshape(2**steps, -1)
+
+    def _store_if_forced(self, ear: Ear, values: Floats, residuals: Floats) -> bool:
+        """The usual case, in place: one new vertex, and one sign that fits in each live column."""
+        if residuals.shape != (2, len(self.pixels)) or len(self.rows) == len(self.values):
+            return False
+        first, second = residuals <= self.tolerance
+        if not np.array_equal(first ^ second, np.isfinite(self.residuals)):
+            return False
+        self.values[len(self.rows)] = np.where(second, values[0, 1], values[0, 0])
+        self.residuals = np.fmin(*residuals)
+        self.rows[ear.walk[0].vertex] = len(self.rows)
+        return True
 
     def _make_room(self, parents: Integers, new_rows: int) -> Integers:
         """A column for each branch: its parent's own for one of them, and copies for the rest."""
@@ -169,7 +190,7 @@ class Candidates:
             raise _too_sparse()
         order = np.argsort(self.pixels[parents], kind="stable")  # keeps reads of Y sequential
         sources = np.resize(parents[order], len(parents) + len(parents) // 32)
-        values = np.zeros((2 * rows, len(sources)))
+        values = np.zeros((4 * rows, len(sources)))
         self.values[: len(self.rows)].take(
             sources, axis=1, out=values[: len(self.rows)], mode="clip"
         )
@@ -180,21 +201,39 @@ class Candidates:
         )
         return np.argsort(order)
 
-    def _offsets(self, edges: int | list[int], pixels: Integers) -> Floats | float:
-        return 0.0 if self.offsets is None else self.offsets[edges].take(pixels, axis=-1)
-
     def _check_work(self, steps: int, *, kept: bool = False) -> None:
         trials = 2**steps * len(self.pixels)
         if steps > MAX_EAR or trials > MAX_TRIALS or (kept and trials * steps > MAX_SPARE_VALUES):
             raise _too_sparse()
 
 
+def _checked_residual(
+    images: Floats, sums: Floats, pairs: Integers, offsets: Floats | None, tolerance: float
+) -> float:
+    """The largest error in any equation between known values, which rounding must explain."""
+    worst = np.zeros(sums.shape[1])
+    for block in blocks(len(sums), 8 * sums.shape[1]):
+        errors = images[pairs[block, 0]] + images[pairs[block, 1]]
+        if offsets is not None:
+            errors += offsets[block]
+        np.abs(errors, out=errors)
+        errors -= np.abs(sums[block])
+        worst = np.fmax(worst, np.fmax.reduce(np.abs(errors, out=errors)))  # fmax skips NaN
+    if worst.max() > 2 * tolerance:
+        raise no_solution(int(worst.argmax()))
+    return float(worst.max())
+
+
 def _repeated_equations(pairs: Integers, offsets: Floats | None) -> Flags:
     """The edges that have the images and the public part of an earlier edge."""
+    ends = np.sort(pairs).astype(np.int64)
+    _, bundles, sizes = np.unique(
+        ends @ [ends.max() + 1, 1], return_inverse=True, return_counts=True
+    )
     repeat = np.zeros(len(pairs), bool)
-    distinct: dict[tuple[int, ...], list[int]] = {}
-    for edge, pair in enumerate(np.sort(pairs).tolist()):
-        twins = distinct.setdefault(tuple(pair), [])
+    distinct: dict[int, list[int]] = {}
+    for edge in np.flatnonzero(sizes[bundles] > 1):
+        twins = distinct.setdefault(bundles[edge], [])
         repeat[edge] = any(
             offsets is None or np.array_equal(offsets[edge], offsets[t]) for t in twins
         )

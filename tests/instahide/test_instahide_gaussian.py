@@ -7,9 +7,9 @@ from mi_lib.errors import MiLibError
 DATA = ih.encode_gaussian(n=12, m=60, d=3072, k_pub=4, n_pub=100)
 
 
-@pytest.mark.parametrize(("k_pub", "d"), [(0, 3072), (2, 32_768)])
-def test_the_papers_order_and_the_fast_path_agree(k_pub, d):
-    data = ih.encode_gaussian(n=5, m=12, d=d, k_pub=k_pub, n_pub=10, seed=0)
+@pytest.mark.parametrize("k_pub", [0, 2])
+def test_the_papers_order_and_the_fast_path_agree(k_pub):
+    data = ih.encode_gaussian(n=5, m=12, d=32_768, k_pub=k_pub, n_pub=20, seed=2)
     public = data.public if k_pub else None
     slow = ih.recover_in_paper_order(data.encodings, public, k_pub=k_pub)
     fast = ih.recover_gaussian(data.encodings, public, k_pub=k_pub)

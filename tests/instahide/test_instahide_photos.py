@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mi_lib.errors import MiLibError
-from mi_lib.instahide.photos import clustering, recover_images, score_images
+from mi_lib.instahide.photos import attack, clustering, recover_images, score_images
 from mi_lib.instahide.photos.layout import read_layout
 
 
@@ -68,13 +68,20 @@ def test_the_fit_exposes_a_poor_recovery(encode_photos):
     assert score.ssim.mean() < 0.75 and result.verdict == "partial"
 
 
+def test_a_failed_recovery_is_an_error(encode_photos, monkeypatch):
+    data = encode_photos(epochs=8)
+    monkeypatch.setattr(attack, "LEAST_FIT", attack.GOOD_FIT)
+    with pytest.raises(MiLibError, match="nothing was recovered"):
+        recover_images(data.encodings, data.labels, epochs=8)
+
+
 def test_a_tie_between_numbers_of_epochs_is_put_to_the_user(photos, monkeypatch):
     monkeypatch.setattr(clustering, "fit_by_epochs", lambda *_: {50: 0.299, 25: 0.3, 10: 0.2})
     with pytest.raises(MiLibError, match=r"allow \[50, 25, 10, 5\].*--epochs"):
         recover_images(photos.encodings, photos.labels)
 
 
-@pytest.mark.parametrize("epochs", [None, 25])
+@pytest.mark.parametrize("epochs", [None, 5, 25])
 @pytest.mark.parametrize("fake", ["noise", "shifted", "labels reordered"])
 def test_what_is_no_encoding_is_refused(photos, rng, fake, epochs):
     encodings = {

@@ -76,7 +76,7 @@ def test_one_wrong_value_in_any_equation_is_caught(solve, edge):
 
 @SOLVERS
 def test_a_pixel_that_is_zero_everywhere(solve):
-    _, problem = equations(nx.complete_graph(5).edges, 5, public=False)
+    _, problem = equations(nx.petersen_graph().edges, 10, public=False)
     problem[0][:, 1] = 0
     found = solve(*problem)
     assert found.determined.all() and not found.images[:, 1].any()

@@ -10,7 +10,14 @@ from mi_lib.datasets import ImageSet, load
 from mi_lib.errors import MiLibError
 from mi_lib.instahide.arrays import Floats, Integers, blocks, checked_rows, root_mean_square
 from mi_lib.instahide.photos.clustering import choose_epochs, class_samples, cluster_slots
-from mi_lib.instahide.photos.fit import GOOD_FIT, LEAST_FIT, Fit, held_out_fit
+from mi_lib.instahide.photos.fit import (
+    GOOD_FIT,
+    LEAST_EVIDENCE,
+    LEAST_FIT,
+    Fit,
+    held_out_fit,
+    label_evidence,
+)
 from mi_lib.instahide.photos.flow import assign_by_features
 from mi_lib.instahide.photos.labels import Slots, read_slots
 from mi_lib.instahide.photos.layout import Layout, read_layout
@@ -92,9 +99,8 @@ def recover_images(
     images, mixing, fit = refine(magnitudes, images, mixing, statistics, slots, epochs)
     if not fit.overall >= LEAST_FIT:
         raise MiLibError(
-            f"nothing was recovered: the fit is {fit.overall:.2f}, below {LEAST_FIT}. "
-            f"These may not be InstaHide encodings of {epochs} epochs, the labels may be in "
-            "another order, or the values may have been shifted after the sign flips"
+            f"nothing was recovered: the fit is {fit.overall:.2f}, below {LEAST_FIT}. Check that "
+            f"these are InstaHide encodings of {epochs} epochs, without augmentation"
         )
     log_odds = upright_log_odds(images, mixing, statistics)
     return ImageRecovery(
@@ -174,6 +180,11 @@ def _first_assignment(
     magnitudes: Floats, slots: Slots, epochs: int | None, seed: int
 ) -> tuple[Mixing, int]:
     space = FeatureSpace.fit(similarity_features(magnitudes), seed)
+    if not label_evidence(space.coordinates, slots, seed) >= LEAST_EVIDENCE:
+        raise MiLibError(
+            "these are no InstaHide encodings with these labels: those of one class do not look "
+            "alike. Check the order of the rows, and that nothing was added after the sign flips"
+        )
     samples = class_samples(space, slots)
     epochs = epochs or choose_epochs(samples, slots, seed)
     clustered = cluster_slots(samples, slots, epochs, seed)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import qr
 from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.extmath import randomized_svd
@@ -47,7 +48,10 @@ class ClassSample:
         embedding, *_ = randomized_svd(
             walk, images, n_iter=20, power_iteration_normalizer="none", random_state=seed
         )
-        return KMeans(images, n_init=5, random_state=seed).fit_predict(unit_rows(embedding))
+        # A pivoted QR starts k-means from one slot of each cluster (Damle, Minden and Ying).
+        _, pivots = qr(embedding.T, mode="r", pivoting=True)
+        points = unit_rows(embedding)
+        return KMeans(images, init=points[pivots[:images]], n_init=1).fit_predict(points)
 
     def fit(self, clusters: Integers) -> float:
         """Cohesion, which merging two images lowers, times separation, which splitting lowers."""

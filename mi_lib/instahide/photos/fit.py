@@ -6,16 +6,18 @@ import numpy as np
 from scipy.optimize import nnls
 
 from mi_lib.instahide.arrays import MATMUL_VALUES, Floats, blocks, unit_rows
+from mi_lib.instahide.photos.labels import Slots
 from mi_lib.instahide.photos.mixing import Mixing, combine, flat, per_image, slot_matrix
 from mi_lib.instahide.photos.refinement import NOISE_FLOOR
 from mi_lib.instahide.photos.similarity import edge_features, pooled
 
 GOOD_FIT = 0.75
 LEAST_FIT = 0.25
+LEAST_EVIDENCE = 6
 
 
 class Fit(NamedTuple):
-    """About 0 for noise, and about 0.9 for a clean recovery."""
+    """About 0 for noise, and about 1 for a clean recovery."""
 
     overall: float
     images: Floats
@@ -40,6 +42,19 @@ def held_out_fit(signed: Floats, images: Floats, mixing: Mixing) -> Fit:
     emphasis = slot_matrix(mixing.pairs, mixing.weights**2, mixing.n).T
     by_image = (emphasis @ cosines) / np.maximum(emphasis @ shares, 1e-9)
     return Fit(float(cosines.sum() / shares.sum()), by_image)
+
+
+def label_evidence(coordinates: Floats, slots: Slots, seed: int = 0) -> float:
+    """By how many standard deviations encodings of a class resemble each other beyond chance.
+
+    This permutation test fits nothing. `held_out_fit` alone can credit noise with up to 0.4 when
+    epochs are few, because the assignment is chosen to make edges match.
+    """
+    labels = slot_matrix(slots.classes, slots.weights, len(slots.counts))
+    rng = np.random.default_rng(seed)
+    orders = [np.arange(len(coordinates)), *(rng.permutation(len(coordinates)) for _ in range(30))]
+    real, *shuffled = (np.square(labels[order].T @ coordinates).sum() for order in orders)
+    return float((real - np.mean(shuffled)) / (np.std(shuffled) + 1e-4 * real + 1e-30))
 
 
 def _private_shares(detail: Floats, mixing: Mixing) -> Floats:

@@ -1,6 +1,7 @@
 """Give every slot an image, and every image exactly 2 × epochs slots, by min-cost flow."""
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse.csgraph import csgraph_from_dense, dijkstra
 
 from mi_lib.instahide.arrays import Floats, Integers
@@ -66,7 +67,7 @@ def assign_by_features(space: FeatureSpace, slots: Slots, clustered: Mixing, epo
     trusted = slots.weights * (slots.weights > 0.08)
     trusted[slots.same_class] /= 2
     for _ in range(TEMPLATE_ROUNDS):
-        scores, cosines = _match_templates(features, design)
+        scores, cosines = _match_templates(features, design, slots, epochs)
         pairs = assign_slots(
             _slot_gains(scores, cosines, slots, image_classes), slots, image_classes
         )
@@ -85,15 +86,19 @@ def _balancing_prices(gains: Floats, capacity: int) -> Floats:
     return prices
 
 
-def _ridge_inverse(design: Floats) -> Floats:
+def _ridge_inverse(design: sparse.csr_array) -> Floats:
     return np.linalg.inv(design.T @ design + 0.05 * np.eye(design.shape[1], dtype=np.float32))
 
 
-def _match_templates(features: Floats, design: Floats) -> tuple[Floats, Floats]:
+def _match_templates(
+    features: Floats, design: sparse.csr_array, slots: Slots, epochs: int
+) -> tuple[Floats, Floats]:
     """Each encoding's score against templates fitted without it, and the templates' cosines."""
     inverse = _ridge_inverse(design)
     templates, influence = inverse @ (design.T @ features), design @ inverse
-    products = features @ templates.T
+    products = np.zeros_like(influence)
+    for rows, images in slots.batches(epochs, 500):
+        products[np.ix_(rows, images)] = features[rows] @ templates[images].T
     leverage = (design * influence).sum(axis=1)
     own_part = (1 - (design * products).sum(axis=1)) / (1 - leverage)
     overlaps = templates @ templates.T

@@ -1,5 +1,6 @@
 """What the mixed labels give away: two classes and two weights for every encoding."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +30,12 @@ class Slots:
     def counts(self) -> Integers:
         """The slots of each class: 2 × epochs × its number of images."""
         return np.bincount(self.classes.ravel())
+
+    def batches(self, epochs: int, size: int) -> Iterator[tuple[Integers, Integers]]:
+        """Rows with like classes, `size` at a time, and the only images that they can hold."""
+        image_classes, order = self.image_classes(epochs), np.lexsort(np.sort(self.classes).T)
+        for rows in np.split(order, range(size, len(order), size)):
+            yield rows, np.flatnonzero(np.isin(image_classes, self.classes[rows]))
 
     def possible_epochs(self) -> list[int]:
         """Every workable number of epochs that the slot counts allow, largest first."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mi_lib.instahide.arrays import Floats, Integers, blocks
+from mi_lib.instahide.arrays import CACHE_VALUES, Floats, Integers, blocks
 from mi_lib.instahide.photos.flow import assign_slots
 from mi_lib.instahide.photos.labels import Slots
 from mi_lib.instahide.photos.mixing import Mixing, combine, flat, per_image
@@ -82,24 +82,24 @@ def reassign(
     private, public_mean = whitened[:-1], whitened[-1]
     energies = flat(np.square(private).sum(axis=1))
     kept, noise = mixing.weights * (mixing.weights > FAINT), mixing.noise(NOISE_FLOOR)
-    gains = np.empty((len(signed), 2, mixing.n), np.float32)
+    gains = np.zeros((len(signed), 2, mixing.n), np.float32)
     weights, same_class, resolved = mixing.weights.copy(), slots.same_class, {}
-    for block in blocks(len(signed), signed[0].size):
-        target = prior.whiten(signed[block]) - per_image(mixing.public_weight[block]) * public_mean
-        parts = [per_image(kept[block, s]) * private[mixing.pairs[block, s]] for s in (0, 1)]
+    for rows, possible in slots.batches(epochs, max(8, CACHE_VALUES // signed[0].size)):
+        target = prior.whiten(signed[rows]) - per_image(mixing.public_weight[rows]) * public_mean
+        parts = [per_image(kept[rows, s]) * private[mixing.pairs[rows, s]] for s in (0, 1)]
         residual = target - parts[0] - parts[1]
-        trust = 1 / (local_energy(residual) + 0.2 * per_image(noise[block]))
-        cost = flat(trust) @ energies.T
+        trust = 1 / (local_energy(residual) + 0.2 * per_image(noise[rows]))
+        cost, candidates = flat(trust) @ energies[possible].T, flat(private[possible])
         for side, part in enumerate(parts):
-            weight = mixing.weights[block, side, None]
-            match = flat((residual + part) * trust) @ flat(private).T
-            gains[block, side] = weight * match - weight**2 * cost / 2
-        for offset in np.flatnonzero(same_class[block]):
-            row = block.start + offset
+            weight = mixing.weights[rows, side, None]
+            match = flat((residual + part) * trust) @ candidates.T
+            gains[rows[:, None], side, possible] = weight * match - weight**2 * cost / 2
+        for i in np.flatnonzero(same_class[rows]):
+            row = rows[i]
             rivals = np.flatnonzero(image_classes == slots.classes[row, 0])
             rivals = rivals[np.argsort(-gains[row][:, rivals].max(axis=0))[:SHORTLIST]]
             pair, weights[row] = _best_split(
-                target[offset], private[rivals], trust[offset], weights[row].sum()
+                target[i], private[rivals], trust[i], weights[row].sum()
             )
             resolved[row] = rivals[pair]
     pairs = assign_slots(gains, slots, image_classes)
