@@ -3,7 +3,7 @@
 import numpy as np
 
 from mi_lib.errors import MiLibError
-from mi_lib.instahide.arrays import Floats, Integers, checked_rows
+from mi_lib.instahide.arrays import Floats, Integers
 from mi_lib.instahide.assignment import incidence_matrix
 from mi_lib.instahide.solution import (
     AGREEMENT,
@@ -39,8 +39,6 @@ def solve_by_enumeration(
         offsets: u, m×d, or None if there are no public images.
         tolerance: The largest residual to accept. By default, what rounding explains.
     """
-    sums = checked_rows(sums, "sums")
-    offsets = None if offsets is None else checked_rows(offsets, "offsets")
     check_equations(sums, pairs, n, offsets)
     check_enumeration_size(*sums.shape)
     tolerance = tolerance or rounding_tolerance(sums, offsets)

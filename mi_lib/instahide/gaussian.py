@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mi_lib.errors import MiLibError
+from mi_lib.errors import MiLibError, require_count
 from mi_lib.instahide.arrays import Floats, Integers, checked_rows, root_mean_square
 from mi_lib.instahide.assignment import assign_pairs
 from mi_lib.instahide.encoder import public_sums
@@ -46,15 +46,12 @@ def recover_gaussian(
     """
     problem = _Problem.checked(encodings, public, k_pub)
     with problem.explaining_failure(public_first=True):
-        if k_pub == 0:
-            return problem.solve(
-                gram_matrix(problem.standard(problem.encodings), 2), None, solve_by_ears
-            )
         standard = problem.standard(problem.encodings)
+        if k_pub == 0:
+            return problem.solve(gram_matrix(standard, 2), None, solve_by_ears)
         supports = greedy_supports(standard, problem.standard(problem.public), k_pub)
         offsets = public_sums(problem.public, supports)
         gram = public_first_gram(standard, problem.standard(offsets), supports)
-        del standard
         return problem.solve(gram, offsets, solve_by_ears)
 
 
@@ -64,8 +61,7 @@ def recover_in_paper_order(
     """The paper's four steps in their slow forms, for toy sizes. Solves the first `pixels` only."""
     problem = _Problem.checked(encodings, public, k_pub)
     m, d = problem.encodings.shape
-    if pixels < 1:
-        raise MiLibError(f"pixels must be at least 1; got {pixels}")
+    require_count("pixels", pixels)
     check_enumeration_size(m, min(pixels, d))
     check_sdp_size(len(problem.public))
     with problem.explaining_failure(public_first=False):
@@ -93,8 +89,9 @@ class _Problem:
             raise MiLibError(f"the encodings are past the limit of {MAX_VALUES:,} values")
         rows = _exact_rows(encodings, "encodings")
         check_gram_size(len(rows))
-        if not 0 <= k_pub <= MAX_K_PUB:
-            raise MiLibError(f"k_pub must be from 0 to {MAX_K_PUB}; got {k_pub}")
+        require_count("k_pub", k_pub, least=0)
+        if k_pub > MAX_K_PUB:
+            raise MiLibError(f"k_pub is limited to {MAX_K_PUB}; got {k_pub}")
         if (public is None) != (k_pub == 0):
             raise MiLibError(f"public images are needed exactly when k_pub > 0; got {k_pub=}")
         scale = root_mean_square(rows)

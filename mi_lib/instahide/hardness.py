@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import networkx as nx
 import numpy as np
 
-from mi_lib.errors import MiLibError
+from mi_lib.errors import MiLibError, require_count
 from mi_lib.instahide.arrays import Floats
 from mi_lib.instahide.enumeration import sign_patterns
 from mi_lib.instahide.sdp import max_cut_sdp
@@ -59,8 +59,7 @@ def max_cut_regression(graph: nx.Graph, copies: int) -> HiddenSignRegression:
 
     That holds once copies > 2 × the largest degree × the least number of uncut edges.
     """
-    if copies < 1:
-        raise MiLibError(f"copies must be at least 1; got {copies}")
+    require_count("copies", copies)
     return HiddenSignRegression(_edge_rows(graph), copies)
 
 

@@ -115,7 +115,7 @@ def _draw_graph(axes: Axes, pairs: Integers, groups: Sequence[str]) -> None:
     edges = Counter(map(tuple, np.sort(pairs).tolist()))
     graph = nx.empty_graph(len(groups))
     graph.add_edges_from(edges)
-    places = {}
+    places: dict[int, Floats] = {}
     for column, component in enumerate(nx.connected_components(graph)):
         places |= nx.circular_layout(sorted(component), center=(2.7 * column, 0))
     colours = {group: PALETTE(i % PALETTE.N) for i, group in enumerate(sorted(set(groups)))}

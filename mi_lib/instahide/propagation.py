@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from mi_lib.errors import MiLibError
-from mi_lib.instahide.arrays import MATMUL_VALUES, Flags, Floats, Integers, blocks, checked_rows
+from mi_lib.instahide.arrays import MATMUL_VALUES, Flags, Floats, Integers, blocks
 from mi_lib.instahide.ears import Ear, EarPlanner, Link
 from mi_lib.instahide.enumeration import sign_patterns
 from mi_lib.instahide.solution import (
@@ -35,8 +35,6 @@ def solve_by_ears(
     Signs are enumerated along one ear at a time. Every candidate that passes all equations so far
     is kept, and a value is reported only if all survivors agree on it.
     """
-    sums = checked_rows(sums, "sums")
-    offsets = None if offsets is None else checked_rows(offsets, "offsets")
     check_equations(sums, pairs, n, offsets)
     tolerance = tolerance or rounding_tolerance(sums, offsets)
     graph = adjacency(pairs, n)
@@ -102,12 +100,9 @@ class Candidates:
             if self._store_if_forced(ear, values, residuals):
                 return
             branch, column = np.nonzero(residuals <= self.tolerance)
-            found.append(
-                (block.start + column, values[:, branch, column], residuals[branch, column])
-            )
-        parents, values, residuals = (
-            np.concatenate(part, axis=-1) for part in zip(*found, strict=True)
-        )
+            kept = block.start + column, values[:, branch, column], residuals[branch, column]
+            found.append(kept)
+        parents, values, residuals = (np.hstack(part) for part in zip(*found, strict=True))
         survivors = np.bincount(self.pixels[parents], minlength=self.sums.shape[1])
         if not survivors.all():
             raise no_solution(int(survivors.argmin()))
@@ -136,11 +131,12 @@ class Candidates:
         values = np.empty((steps, *(2,) * steps, len(pixels)))  # an axis for each step's sign
         new = {link.vertex: values[step] for step, link in enumerate(ear.walk)}
 
+        def value(vertex: int) -> Floats:
+            return new[vertex] if vertex in new else self.values[self.rows[vertex], block]
+
         def known_part(link: Link) -> Floats:
             """x_other + u."""
-            other = (
-                new[link.other] if link.other in new else self.values[self.rows[link.other], block]
-            )
+            other = value(link.other)
             return other if self.offsets is None else other + self.offsets[link.edge].take(pixels)
 
         for step, link in enumerate(ear.walk):
@@ -151,8 +147,8 @@ class Candidates:
         residuals = self.residuals[block]
         settled = self.sums.shape[1] if len(pixels) == len(self.pixels) else 0
         for link in ear.tests:
-            own = new[link.vertex] if new else self.values[self.rows[link.vertex], block]
-            miss = np.abs(own + known_part(link)) - np.abs(self.sums[link.edge].take(pixels))
+            total = value(link.vertex) + known_part(link)
+            miss = np.abs(total) - np.abs(self.sums[link.edge].take(pixels))
             residuals = np.maximum(residuals, np.abs(miss))
             if np.count_nonzero(residuals <= self.tolerance) <= settled:
                 break  # nothing is left to decide, and the final check tests the other edges
@@ -190,15 +186,10 @@ class Candidates:
             raise _too_sparse()
         order = np.argsort(self.pixels[parents], kind="stable")  # keeps reads of Y sequential
         sources = np.resize(parents[order], len(parents) + len(parents) // 32)
-        values = np.zeros((4 * rows, len(sources)))
-        self.values[: len(self.rows)].take(
-            sources, axis=1, out=values[: len(self.rows)], mode="clip"
-        )
-        self.values, self.pixels, self.residuals = (
-            values,
-            self.pixels[sources],
-            np.empty(len(sources)),
-        )
+        placed = self.values[: len(self.rows)]
+        self.values = np.zeros((4 * rows, len(sources)))  # untouched rows take no memory
+        placed.take(sources, axis=1, out=self.values[: len(placed)], mode="clip")
+        self.pixels, self.residuals = self.pixels[sources], np.empty(len(sources))
         return np.argsort(order)
 
     def _check_work(self, steps: int, *, kept: bool = False) -> None:
@@ -227,12 +218,11 @@ def _checked_residual(
 def _repeated_equations(pairs: Integers, offsets: Floats | None) -> Flags:
     """The edges that have the images and the public part of an earlier edge."""
     ends = np.sort(pairs).astype(np.int64)
-    _, bundles, sizes = np.unique(
-        ends @ [ends.max() + 1, 1], return_inverse=True, return_counts=True
-    )
+    codes = ends @ [ends.max() + 1, 1]
+    _, bundles, sizes = np.unique(codes, return_inverse=True, return_counts=True)
     repeat = np.zeros(len(pairs), bool)
     distinct: dict[int, list[int]] = {}
-    for edge in np.flatnonzero(sizes[bundles] > 1):
+    for edge in np.flatnonzero(sizes[bundles] > 1).tolist():
         twins = distinct.setdefault(bundles[edge], [])
         repeat[edge] = any(
             offsets is None or np.array_equal(offsets[edge], offsets[t]) for t in twins

@@ -32,7 +32,8 @@ def max_cut_sdp(laplacian: Floats) -> tuple[Floats, float]:
     Z = cp.Variable(laplacian.shape, PSD=True)
     problem = cp.Problem(cp.Maximize(cp.sum(cp.multiply(laplacian, Z)) / 4), [cp.diag(Z) == 1])
     _solve(problem, accuracy=1e-6)
-    return np.asarray(Z.value), float(np.sum(laplacian * Z.value) / 4)
+    solution = np.asarray(Z.value)
+    return solution, float(np.vdot(laplacian, solution) / 4)
 
 
 def check_sdp_size(size: int) -> None:

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 from mi_lib.errors import MiLibError
-from mi_lib.instahide.arrays import Flags, Floats, Integers, root_mean_square
+from mi_lib.instahide.arrays import Flags, Floats, Integers, checked_rows, root_mean_square
 
 AGREEMENT = 8
 """Solutions that differ by less than this many tolerances count as one."""
@@ -102,9 +102,10 @@ def rounding_tolerance(sums: Floats, *sources: Floats | None) -> float:
 
 def check_equations(sums: Floats, pairs: Integers, n: int, offsets: Floats | None) -> None:
     """Reject equations |x_a + x_b + u| = Y that are malformed."""
+    checked_rows(sums, "sums")
     if sums.ndim != 2 or pairs.shape != (len(sums), 2):
         raise MiLibError(f"need m×d sums and m×2 pairs; got {sums.shape} and {pairs.shape}")
-    if offsets is not None and offsets.shape != sums.shape:
+    if offsets is not None and checked_rows(offsets, "offsets").shape != sums.shape:
         raise MiLibError(f"the offsets are {offsets.shape}, but the sums are {sums.shape}")
     if (
         pairs.dtype.kind not in "iu"

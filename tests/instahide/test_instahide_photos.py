@@ -101,7 +101,7 @@ def test_what_is_no_encoding_is_refused(photos, rng, fake, epochs):
         (lambda x, y: (x, y[:-1]), "500 encodings but labels"),
         (lambda x, y: (x[:-1], y[:-1]), "fit no assignment"),
         (lambda x, y: (x, y, 20), "fit no assignment with 20 epochs"),
-        (lambda x, y: (x, y, 0), "fit no assignment with 0 epochs"),
+        (lambda x, y: (x, y, 0), "epochs must be a whole number"),
         (lambda x, y: (x, y + 0.001), "no mix of two"),
         (lambda x, y: (x, y.argmax(1)), "labels must"),
         (lambda x, y: (x, np.eye(10)[y.argmax(1)]), "no label mixes"),

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mi_lib.datasets import ImageSet, load
-from mi_lib.errors import MiLibError
+from mi_lib.errors import MiLibError, require_count
 from mi_lib.instahide.arrays import Floats, Integers, blocks, checked_rows, root_mean_square
 from mi_lib.instahide.photos.clustering import choose_epochs, class_samples, cluster_slots
 from mi_lib.instahide.photos.fit import (
@@ -87,6 +87,7 @@ def recover_images(
     """
     rows, slots = _checked_input(encodings, labels)
     if epochs is not None:
+        require_count("epochs", epochs)
         slots.image_classes(epochs)
     layout = read_layout(rows)
     statistics = load_prior(prior, layout.shape)

@@ -59,18 +59,15 @@ def assign_by_features(space: FeatureSpace, slots: Slots, clustered: Mixing, epo
     """Extend the clusters to all slots: fit a feature template per image, match, and repeat."""
     image_classes, n = slots.image_classes(epochs), clustered.n
     design = slot_matrix(clustered.pairs, clustered.weights, n)
-    unexplained = space.coordinates - design @ (
-        _ridge_inverse(design) @ (design.T @ space.coordinates)
-    )
-    features = space.suppress(unexplained, np.arange(len(unexplained)))
+    explained = design @ (_ridge_inverse(design) @ (design.T @ space.coordinates))
+    features = space.suppress(space.coordinates - explained, np.arange(len(explained)))
     # Faint slots and the guessed split of same-class pairs would blur the templates.
     trusted = slots.weights * (slots.weights > 0.08)
     trusted[slots.same_class] /= 2
     for _ in range(TEMPLATE_ROUNDS):
         scores, cosines = _match_templates(features, design, slots, epochs)
-        pairs = assign_slots(
-            _slot_gains(scores, cosines, slots, image_classes), slots, image_classes
-        )
+        gains = _slot_gains(scores, cosines, slots, image_classes)
+        pairs = assign_slots(gains, slots, image_classes)
         design = slot_matrix(pairs, trusted, n)
     return Mixing(pairs, slots.weights, n)
 
