@@ -57,7 +57,11 @@ def gaussian() -> Iterator[Row]:
         counts.append(found.counts()["determined"])
         seconds.append(took)
     setting = "Gaussian, end to end: n = 100, m = 691, d = 3,072, k_pub = 4, n_pub = 1,000"
-    yield setting, f"{span(counts, 'd')} images, error ≤ {max(errors):.0e}", span(seconds, ".2f")
+    yield (
+        setting,
+        f"{span(counts, 'd')} images, largest error {max(errors):.1e}",
+        span(seconds, ".2f"),
+    )
     took = command_seconds(data.encodings, "--public", data.public, "--k-pub", "4")
     yield "The same through the command, one seed", "", f"{took:.2f}"
 
@@ -89,7 +93,7 @@ def ears() -> Iterator[Row]:
     found, took = timed(ih.solve_by_ears, sums, pairs, n)
     signs = np.sign(np.nansum(found.images * truth, axis=0))
     error = np.nanmax(np.abs(found.images * signs - truth))
-    result = f"{found.counts()['determined']:,} images, error ≤ {error:.0e}"
+    result = f"{found.counts()['determined']:,} images, largest error {error:.1e}"
     yield (
         f"Step 4: n = 10,000, m = {len(pairs):,}, d = 3,072, k_pub = 0, one seed",
         result,

@@ -77,7 +77,7 @@ def public_first_gram(encodings: Floats, offsets: Floats, supports: Integers) ->
     check_gram_size(len(encodings))
     k_pub = supports.shape[1]
     rows = np.empty(encodings.shape, np.float32)
-    for block in blocks(len(rows), rows.shape[1]):
+    for block in blocks(len(rows), rows[0].size):
         rows[block] = private_estimates(encodings[block] * np.sqrt(k_pub + 2), offsets[block])
     one, two = _midpoints(public_first_levels(k_pub)).T
     gram = np.empty((len(rows), len(rows)), np.int8)
