@@ -1,11 +1,13 @@
 """Pictures of image sets."""
 
+import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
 
 GAP_GREY = 96
 
@@ -23,6 +25,12 @@ def tile(images: np.ndarray, columns: int) -> np.ndarray:
     _, height, width, channels = cells.shape
     rows = cells.reshape(-1, columns, height, width, channels).swapaxes(1, 2)
     return rows.reshape(-1, columns * width, channels)[1:, 1:]
+
+
+def png_bytes(sheet: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(sheet[..., 0] if sheet.shape[-1] == 1 else sheet).save(file, "png")
+    return file.getvalue()
 
 
 def show(axes: Axes, sheet: np.ndarray) -> None:

@@ -34,7 +34,7 @@ class _CellLine(io.StringIO):
 
 
 def _stream() -> AbstractContextManager[Any]:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    shell: Any = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if not hasattr(shell, "kernel"):
         return nullcontext(sys.stderr)
     if shell.kernel.get_parent().get("content", {}).get("allow_stdin"):

@@ -85,7 +85,11 @@ CATALOG = {
 def locate(name: str, split: str = "train") -> Path | None:
     """Where a named set lies: in the package, a folder of MI_LIB_DATA, or the cache."""
     extra = os.environ.get("MI_LIB_DATA", "").split(os.pathsep)
-    for root in [BUNDLED, *(Path(folder).expanduser() for folder in extra if folder), cache_folder()]:
+    for root in [
+        BUNDLED,
+        *(Path(folder).expanduser() for folder in extra if folder),
+        cache_folder(),
+    ]:
         if (root / name / f"{split}.npz").exists():
             return root / name / f"{split}.npz"
         if name == "seri95" and (root / name).is_dir():
@@ -109,11 +113,19 @@ def load(source: str | Path | ImageSet, split: str = "train") -> ImageSet:
             raise MiLibError(
                 f"{str(source)!r} is neither a file, a folder nor one of: {', '.join(CATALOG)}."
             )
-        name = path.resolve().stem
-        path = next((p for p in (path / f"{split}.npz", path / split) if p.exists()), path)
+        name, path = path.resolve().stem, _split_within(path, split)
     files = readers.visible_files(path) if path.is_dir() else [path]
     stats = [(file, file.stat()) for file in files]
     return _read(path.resolve(), name, hash(tuple((f, s.st_size, s.st_ctime_ns) for f, s in stats)))
+
+
+def _split_within(path: Path, split: str) -> Path:
+    """SPLIT.npz or SPLIT/ if `path` is laid out in splits, else `path` itself."""
+    options = [(part, path / f"{part}{end}") for part in (split, "train") for end in (".npz", "")]
+    part, found = next((option for option in options if option[1].exists()), (split, path))
+    if part != split:
+        raise MiLibError(f"{path} has no split {split!r}: add {split}.npz or {split}/ to it.")
+    return found
 
 
 def _find_or_obtain(name: str, split: str) -> Path:

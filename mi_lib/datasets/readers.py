@@ -38,7 +38,7 @@ def read_npz(path: Path, name: str) -> ImageSet:
             arrays = dict(archive)
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         raise MiLibError(
-            f"{path} is cut off, or is not an npz of plain arrays ({error}). Fetch or save it again."
+            f"{path} is cut off, or is not an npz of plain arrays ({error}). Replace it."
         ) from None
     if "images" not in arrays:
         raise MiLibError(f"{path} needs an array named 'images', but holds {sorted(arrays)}.")

@@ -38,7 +38,9 @@ class Layers:
     ) -> nn.Sequential:
         return self.conv(inputs, outputs, kernel, stride, groups).append(nn.ReLU(inplace=True))
 
-    def residual(self, branch: list[nn.Module], inputs: int, outputs: int, stride: int) -> nn.Module:
+    def residual(
+        self, branch: list[nn.Module], inputs: int, outputs: int, stride: int
+    ) -> nn.Module:
         same = stride == 1 and inputs == outputs
         shortcut = nn.Identity() if same else self.conv(inputs, outputs, 1, stride)
         return nn.Sequential(Sum(nn.Sequential(*branch), shortcut), nn.ReLU(inplace=True))

@@ -1,0 +1,29 @@
+# conda env create -f environment.yml && conda activate mi-lib && mi-lib reproduce
+name: mi-lib
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  - pytorch>=2.9
+  - torchvision>=0.24
+  - cvxpy
+  - filelock
+  - ipykernel
+  - jupyterlab
+  - matplotlib-base
+  - networkx
+  - numpy>=2
+  - pandas
+  - papermill
+  - pillow
+  - platformdirs
+  - safetensors
+  - scikit-image
+  - scikit-learn
+  - scipy
+  - timm
+  - tqdm
+  - pip
+  - pip:
+      - -e .

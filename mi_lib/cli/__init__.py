@@ -1,0 +1,32 @@
+"""The `mi-lib` command: a thin door to the library's functions."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from mi_lib import __version__
+from mi_lib.cli import instahide, reproduce
+from mi_lib.errors import MiLibError
+
+COMMANDS = {"reproduce": reproduce, "instahide": instahide}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        "mi-lib", description="Measure what a classifier or an encoded image set gives away."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        about = (module.__doc__ or "").partition("\n")[0]
+        module.add_arguments(commands.add_parser(name, help=about, description=about))
+    args = parser.parse_args(argv)
+    try:
+        COMMANDS[args.command].run(args)
+    except (MiLibError, OSError) as error:
+        print(f"mi-lib: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("mi-lib: interrupted", file=sys.stderr)
+        return 130
+    return 0

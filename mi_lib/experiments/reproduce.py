@@ -1,0 +1,75 @@
+"""Running the notebooks in batch."""
+
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mi_lib.errors import MiLibError, choose
+from mi_lib.experiments.run import start
+from mi_lib.files import NOTEBOOKS, atomic_path
+
+
+def find_notebooks(only: Sequence[str] = ()) -> list[Path]:
+    """The notebooks named by number ("04" or "4") or by file name; all by default."""
+    by_number = {path.name[:2]: path for path in sorted(NOTEBOOKS.glob("[0-9][0-9]_*.ipynb"))}
+    by_name = {path.stem: number for number, path in by_number.items()}
+    numbers = [by_name.get(Path(name).stem, name.zfill(2)) for name in only]
+    return [choose(by_number, number, "notebook") for number in sorted(set(numbers) or by_number)]
+
+
+def reproduce(
+    profile: str = "",
+    only: Sequence[str] = (),
+    parameters: Mapping[str, Any] | None = None,
+    out: str | Path = "",
+) -> Path:
+    """Execute notebooks, and return the folder that holds their tables, figures and copies."""
+    notebooks, given = find_notebooks(only), {"profile": profile, "out": out, "seed": 0}
+    for name, value in (parameters or {}).items():
+        if choose(given, name, "parameter") not in ("", 0, value):
+            raise MiLibError(f"{name} is given twice: as {given[name]!r} and as {value!r}.")
+        given[name] = value
+    run = start(**given)  # type: ignore[arg-type]
+    copies = run.folder / "notebooks"
+    if copies.resolve() == NOTEBOOKS.resolve():
+        raise MiLibError(
+            f"--out {run.folder} would overwrite the source notebooks. Choose another."
+        )
+    resolved = {"profile": run.profile.name, "out": str(run.folder), "seed": run.seed}
+    for notebook in notebooks:
+        print(f"{notebook.stem} ({run!r})", file=sys.stderr, flush=True)
+        started = time.monotonic()
+        _execute(notebook, copies / notebook.name, resolved)
+        print(f"  done in {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
+    return run.folder
+
+
+def _execute(source: Path, copy: Path, parameters: dict[str, Any]) -> None:
+    import papermill
+    from jupyter_client.kernelspec import KernelSpecManager
+    from jupyter_client.manager import AsyncKernelManager
+    from jupyter_core.utils import run_sync
+
+    failure = None
+    with atomic_path(copy) as draft, tempfile.TemporaryDirectory() as private:
+        # With no kernel folders to search, "python3" is this interpreter and no other.
+        kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+        if sys.platform != "win32":  # sockets in a private folder, in place of open TCP ports
+            kernel.transport, kernel.ip = "ipc", f"{private}/kernel"
+        try:
+            papermill.execute_notebook(source, draft, parameters, progress_bar=False, km=kernel)
+        except papermill.PapermillExecutionError as error:
+            failure = error
+        finally:
+            if kernel.has_kernel:
+                run_sync(kernel.shutdown_kernel)()
+    if failure:
+        cause = (
+            failure.evalue
+            if failure.ename == "MiLibError"
+            else f"{failure.ename}: {failure.evalue}"
+        )
+        raise MiLibError(f"{source.stem} stopped: {cause} (The run so far is in {copy}.)")

@@ -1,0 +1,80 @@
+"""One run of a notebook: its checked parameters, and where its tables and figures go."""
+
+import io
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mi_lib.errors import MiLibError, choose, require_count
+from mi_lib.files import atomic_path, results_folder
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from mi_lib.experiments.study import Study
+
+PROFILE_NAMES = ("smoke", "quick", "standard", "paper")
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A name for a set of data, widths and budgets, which `profiles.py` spells out."""
+
+    name: str
+
+    def studies(self, seed: int) -> dict[str, "Study"]:
+        from mi_lib.experiments.profiles import STUDIES  # imports torch, unlike InstaHide
+
+        return {name: study.seeded(seed) for name, study in STUDIES[self.name].items()}
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    profile: Profile
+    seed: int
+    folder: Path
+
+    def __repr__(self) -> str:
+        return f"profile {self.profile.name}, seed {self.seed}"
+
+    @property
+    def studies(self) -> dict[str, "Study"]:
+        """The profile's experiments: "digits", and "letters" where it has EMNIST."""
+        return self.profile.studies(self.seed)
+
+    def figure(self, figure: "Figure", name: str) -> None:
+        """Stamp the profile on a figure, save it as NAME.png and show it."""
+        from IPython.display import Image, display
+
+        figure.text(1, 0, repr(self), ha="right", va="top", fontsize=7, color="grey")
+        png = io.BytesIO()
+        figure.savefig(png, format="png", dpi=100, bbox_inches="tight")
+        with atomic_path(self.folder / f"{name}.png") as draft:
+            draft.write_bytes(png.getvalue())
+        display(Image(png.getvalue()))
+
+    def table(self, table: "pd.DataFrame", name: str, show: "pd.DataFrame | None" = None) -> None:
+        """Save a table as NAME.csv, and show it, or `show` in its place."""
+        from IPython.display import display
+
+        saved = table.reset_index() if any(table.index.names) else table
+        stamp = {"profile": self.profile.name, "seed": self.seed}
+        saved = saved.assign(**{key: value for key, value in stamp.items() if key not in saved})
+        with atomic_path(self.folder / f"{name}.csv") as draft:
+            saved.to_csv(draft, index=False)
+        print(f"{name} ({self!r})")
+        display(table if show is None else show)
+
+
+def start(profile: str = "", out: str | Path = "", seed: int = 0) -> Run:
+    """Check a notebook's parameters. An empty `profile` means MI_LIB_PROFILE, or else quick."""
+    name = profile or os.environ.get("MI_LIB_PROFILE") or "quick"
+    choose(dict.fromkeys(PROFILE_NAMES), name, "profile")
+    require_count("seed", seed, least=0)
+    # papermill hands over `-p out 2027` as a number.
+    folder = results_folder(name, str(out))
+    if folder.exists() and not folder.is_dir():
+        raise MiLibError(f"out must be a folder, but {folder} is a file.")
+    return Run(Profile(name), seed, folder)

@@ -1,0 +1,26 @@
+"""Model inversion: attacks that draw a classifier's classes from its weights."""
+
+from mi_lib.inversion.api import ATTACKS, default_aux, invert, make_attack
+from mi_lib.inversion.attack import Attack, Reconstructions, Scene
+from mi_lib.inversion.bmi import BMI
+from mi_lib.inversion.gmi import GMI
+from mi_lib.inversion.patch_diffusion import PatchDiffusion
+from mi_lib.inversion.patch_mi import PatchMI
+from mi_lib.inversion.target import Target
+from mi_lib.inversion.vmi import VMI
+
+__all__ = [
+    "ATTACKS",
+    "BMI",
+    "GMI",
+    "VMI",
+    "Attack",
+    "PatchDiffusion",
+    "PatchMI",
+    "Reconstructions",
+    "Scene",
+    "Target",
+    "default_aux",
+    "invert",
+    "make_attack",
+]

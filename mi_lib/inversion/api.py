@@ -1,0 +1,75 @@
+"""`invert`: from a model to reconstructions in one call."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from mi_lib.datasets import ImageSet, load
+from mi_lib.errors import choose
+from mi_lib.inversion.attack import Attack, Reconstructions
+from mi_lib.inversion.bmi import BMI
+from mi_lib.inversion.gmi import GMI
+from mi_lib.inversion.patch_diffusion import PatchDiffusion
+from mi_lib.inversion.patch_mi import PatchMI
+from mi_lib.inversion.target import PerChannel, Target
+from mi_lib.inversion.vmi import VMI
+
+ATTACKS: dict[str, type[Attack]] = {
+    "bmi": BMI,
+    "gmi": GMI,
+    "vmi": VMI,
+    "patch-mi": PatchMI,
+    "patch-diffusion": PatchDiffusion,
+}
+
+
+def make_attack(attack: str | Attack, **settings: Any) -> Attack:
+    """An attack, by name or as given, with some of its settings changed."""
+    base = attack if isinstance(attack, Attack) else choose(ATTACKS, attack, "attack")()
+    for name in settings:
+        choose({field.name: field for field in fields(base)}, name, f"{base.name} setting")
+    return replace(base, **settings)
+
+
+def default_aux(channels: int) -> str:
+    """The bundled auxiliary set for a grey or a colour model."""
+    return "hangul-fonts" if channels == 1 else "cifar10-2k"
+
+
+def invert(
+    model: nn.Module,
+    input_shape: Sequence[int],
+    mean: PerChannel = 0.5,
+    std: PerChannel = 0.5,
+    *,
+    aux: str | Path | ImageSet | None = None,
+    attack: str | Attack = "patch-diffusion",
+    per_class: int = 100,
+    classes: Sequence[int] | None = None,
+    seed: int = 0,
+    **settings: Any,
+) -> Reconstructions:
+    """Draw what a classifier has learned of each class, from its weights and unrelated images.
+
+    Args:
+        model: any module that maps a batch of images to class scores. It is left untouched.
+        input_shape: C, H, W of one input.
+        mean, std: the model's own normalisation of [0, 1] pixels; one value, or one a channel.
+        aux: the attacker's images, as a name, a path or an `ImageSet`. By default the bundled
+            Hangul for a grey model and the bundled photographs for a colour one.
+        attack: a name in `ATTACKS`, or an `Attack`.
+        per_class: how many images to draw of each class.
+        classes: the class numbers to attack; all by default.
+        settings: the attack's own fields, such as `steps`.
+    """
+    chosen = make_attack(attack, **settings)
+    target = Target(model, input_shape, mean, std)
+    images = load(default_aux(target.input_shape[0]) if aux is None else aux)
+    found = chosen(target, images, per_class=per_class, classes=classes, seed=seed)
+    for note in found.notes:
+        logging.getLogger("mi_lib").warning(note)
+    return found

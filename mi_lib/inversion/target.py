@@ -1,0 +1,243 @@
+"""`Target`: the frozen model under test, and the one fast path that every attack takes."""
+
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from mi_lib.errors import MiLibError, choose, require_count
+from mi_lib.hardware import default_device, has_native_bf16, random_stream
+from mi_lib.inversion.folding import fold_batch_norms
+from mi_lib.inversion.statistics import Moments, Tap, gather, install_taps
+
+MIN_SIDE, MAX_SIDE = 8, 512
+PerChannel = float | Sequence[float]
+
+
+class _ViewAsReshape(TorchFunctionMode):
+    """Lets a model that flattens with `.view` run channels-last, where `.view` would raise."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.view and not isinstance(args[-1], torch.dtype):
+            func = Tensor.reshape
+        return func(*args, **(kwargs or {}))
+
+
+class _Runner:
+    """A private copy of the model, and the way in which it is run."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model = model
+        self.taps: list[Tap] = []
+        self.layout, self.dtype, self.reshape_views = torch.contiguous_format, torch.float32, False
+
+    def __call__(self, x: Tensor, measure: bool = False) -> tuple[Any, Moments | None]:
+        readings: list[tuple[Tensor, Tensor]] = []
+        for tap in self.taps:
+            tap.readings = readings if measure else None
+        with _ViewAsReshape() if self.reshape_views else nullcontext():
+            output = self.model(x.to(self.dtype, memory_format=self.layout, copy=True))
+        for tap in self.taps:
+            tap.readings = None
+        return getattr(output, "logits", output), gather(readings)
+
+    def tap(self, probe: Tensor) -> None:
+        install_taps(self.model)
+        self.taps = [module for module in self.model.modules() if isinstance(module, Tap)]
+
+    def fold(self, probe: Tensor) -> None:
+        fold_batch_norms(self.model, lambda: self(probe)[0])
+
+    def channels_last(self, probe: Tensor) -> None:
+        self.layout = torch.channels_last
+        self.model.to(memory_format=self.layout)
+        try:
+            self(probe)
+        except RuntimeError:
+            self.reshape_views = True
+
+    def bf16(self, probe: Tensor) -> None:
+        self.dtype = torch.bfloat16
+        # BatchNorm's own numbers stay fp32; its kernels take bf16 activations all the same.
+        in_taps = {module for tap in self.taps for module in tap.modules()}
+        for module in set(self.model.modules()) - in_taps:
+            for tensor in [*module.parameters(recurse=False), *module.buffers(recurse=False)]:
+                if tensor.is_floating_point():
+                    tensor.data = tensor.data.to(self.dtype)
+
+
+class Target:
+    """A classifier as attacks see it: float N×C×H×W in [-1, 1] goes in, logits come out.
+
+    It works on a copy, so the caller's model stays as it was. Each speed-up is kept only if the
+    copy's outputs and gradients still agree with the plain model's; `speedups` names those kept.
+
+    Args:
+        model: maps a batch to logits, log-probabilities, probabilities or one binary logit, bare
+            or as `.logits`.
+        input_shape: C, H, W.
+        mean, std: the model's own normalisation of [0, 1] pixels; one value, or one a channel.
+        precision: "auto" takes bf16 where the hardware has it.
+        fast: False keeps the plain model, for comparisons.
+    """
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def __init__(
+        self,
+        model: nn.Module,
+        input_shape: Sequence[int],
+        mean: PerChannel = 0.5,
+        std: PerChannel = 0.5,
+        *,
+        device: torch.device | str | None = None,
+        precision: Literal["auto", "fp32", "bf16"] = "auto",
+        fast: bool = True,
+    ) -> None:
+        self.input_shape = _checked_shape(input_shape)
+        self.device = torch.device(device or default_device())
+        self.passes = 0  # images sent through the model
+        centre, spread = self._per_channel("mean", mean), self._per_channel("std", std)
+        if (spread <= 0).any():
+            raise MiLibError(f"std must be positive, not {std}.")
+        self._gain, self._offset = 0.5 / spread, (0.5 - centre) / spread
+        precisions = {"auto": has_native_bf16(self.device), "fp32": False, "bf16": True}
+        bf16 = choose(precisions, precision, "precision")
+
+        self._runner = _Runner(_frozen_copy(model).to(self.device))
+        coarse = torch.randn(4, self.input_shape[0], 8, 8, generator=random_stream(0)).tanh()
+        self._probe = F.interpolate(coarse, self.input_shape[1:], mode="bilinear").to(self.device)
+        self._inspect_output()
+        self._plain_answer = self._answer(self._runner)
+        self.speedups: list[str] = []
+        self._adopt(_Runner.tap, tolerance=None)
+        if fast:
+            tried = [(_Runner.fold, 0.02), (_Runner.channels_last, 0.02)]
+            tried += [(_Runner.bf16, 0.3)] if bf16 else []
+            self.speedups = [step.__name__ for step, limit in tried if self._adopt(step, limit)]
+
+    @property
+    def has_statistics(self) -> bool:
+        return bool(self._runner.taps)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Logits, N × classes."""
+        return self.observe(images, measure=False)[0]
+
+    def observe(self, images: Tensor, measure: bool = True) -> tuple[Tensor, Moments | None]:
+        """Logits, and the batch's BatchNorm statistics if the model has any."""
+        self.passes += len(images)
+        output, moments = self._runner(self._normalise(images), measure)
+        return self._to_logits(output), moments
+
+    def state_dict(self) -> dict[str, int]:
+        return {"passes": self.passes}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.passes = state["passes"]
+
+    def _normalise(self, images: Tensor) -> Tensor:
+        return torch.addcmul(self._offset, images, self._gain)
+
+    def _to_logits(self, output: Tensor) -> Tensor:
+        scores = output.float().reshape(len(output), -1)
+        binary = scores.shape[1] == 1
+        if self._gives_probabilities:
+            scores = torch.cat([1 - scores, scores], dim=1) if binary else scores
+            return (scores + 1e-30).log()
+        return torch.cat([-scores, scores], dim=1) / 2 if binary else scores
+
+    def _per_channel(self, name: str, values: PerChannel) -> Tensor:
+        tensor = torch.as_tensor(values, dtype=torch.float32, device=self.device).reshape(-1, 1, 1)
+        if len(tensor) not in (1, self.input_shape[0]) or not tensor.isfinite().all():
+            raise MiLibError(
+                f"{name} must be one finite number, or one for each of the {self.input_shape[0]} "
+                f"channels, not {values}."
+            )
+        return tensor
+
+    def _inspect_output(self) -> None:
+        try:
+            output, _ = self._runner(self._normalise(self._probe).requires_grad_())
+        except Exception as error:
+            raise MiLibError(
+                f"The model fails on a batch of input_shape {self.input_shape} ({error}). "
+                "Check the channels, height and width."
+            ) from error
+        count = len(self._probe)
+        shape = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        if shape[0] != count or any(side != 1 for side in shape[2:]):
+            raise MiLibError(
+                f"The model must return a row of class scores for each image, but for {count} "
+                f"images of input_shape {self.input_shape} it returned {shape}."
+            )
+        if not output.isfinite().all():
+            raise MiLibError("The model returns NaN or infinity. Check its weights, mean and std.")
+        if not output.requires_grad:
+            raise MiLibError(
+                "No gradient reaches the model's input. Remove no_grad, detach or argmax from "
+                "its forward."
+            )
+        scores = output.reshape(count, -1)
+        if scores.shape[1] == 1:
+            # A lone logit can lie in [0, 1] too, but not for inputs as wild as these.
+            wild, _ = self._runner(torch.cat([self._probe, -self._probe]) * 1e4)
+            self._gives_probabilities = bool(((wild >= 0) & (wild <= 1)).all())
+        else:
+            sums_to_one = (scores.sum(dim=1) - 1).abs().max() < 1e-3
+            self._gives_probabilities = bool(scores.min() >= 0 and sums_to_one)
+        self.classes: int = max(2, scores.shape[1])
+
+    def _answer(self, runner: _Runner) -> tuple[Tensor, Tensor]:
+        """The probe's logits, and their gradient along a fixed random direction."""
+        probe = self._probe.clone().requires_grad_()
+        logits = self._to_logits(runner(self._normalise(probe))[0])
+        direction = torch.randn(logits.shape, generator=random_stream(1)).to(logits)
+        return logits.detach(), torch.autograd.grad(logits, probe, direction)[0]
+
+    def _adopt(self, change: Callable[[_Runner, Tensor], None], tolerance: float | None) -> bool:
+        """Keep `change` if the model still runs, within a relative error of `tolerance`."""
+        candidate = copy.copy(self._runner)
+        candidate.model, candidate.taps = _deep_copy((candidate.model, candidate.taps))
+        with suppress(Exception):  # the plain model ran, so whatever breaks is the change's fault
+            change(candidate, self._normalise(self._probe).requires_grad_())
+            answers = zip(self._answer(candidate), self._plain_answer, strict=True)
+            if tolerance is None or all((a - b).norm() <= tolerance * b.norm() for a, b in answers):
+                self._runner = candidate
+        return self._runner is candidate
+
+
+def _checked_shape(shape: Sequence[int]) -> tuple[int, int, int]:
+    if np.shape(shape) != (3,) or shape[0] not in (1, 3):
+        raise MiLibError(f"input_shape must be (C, H, W) with 1 or 3 channels, not {shape}.")
+    for side in shape[1:]:
+        require_count("Each side in input_shape", side, MIN_SIDE)
+        if side > MAX_SIDE:
+            raise MiLibError(f"Images may be {MAX_SIDE} pixels a side at most, not {side}.")
+    return int(shape[0]), int(shape[1]), int(shape[2])
+
+
+def _deep_copy(value: tuple[nn.Module, Any]) -> Any:
+    # deepcopy refuses computed tensors, which weight_norm, pruning and cached outputs leave behind.
+    attributes = [item for module in value[0].modules() for item in vars(module).values()]
+    computed = [item for item in attributes if isinstance(item, Tensor) and not item.is_leaf]
+    return copy.deepcopy(value, {id(tensor): tensor.detach().clone() for tensor in computed})
+
+
+def _frozen_copy(model: nn.Module) -> nn.Module:
+    if not isinstance(model, nn.Module):
+        raise MiLibError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
+    model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        model = model.module
+    frozen, _ = _deep_copy((model, None))
+    for parameter in frozen.parameters():
+        parameter.requires_grad, parameter.grad = False, None
+    frozen.float().eval()
+    return frozen

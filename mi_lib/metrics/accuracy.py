@@ -1,0 +1,25 @@
+"""How often an evaluator sees the intended class."""
+
+import numpy as np
+from scipy.special import softmax
+
+from mi_lib.errors import MiLibError
+
+
+def accuracies(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """Acc@1, Acc@5 and the mean probability of the intended class, as fractions.
+
+    Ties count against the attack. With five classes or fewer Acc@5 says nothing, and is NaN.
+    """
+    logits, labels = np.asarray(logits, np.float64), np.asarray(labels)
+    if logits.ndim != 2 or labels.shape != logits.shape[:1] or not len(labels):
+        raise MiLibError(f"Need N×classes logits and N labels: {logits.shape}, {labels.shape}.")
+    if not np.isfinite(logits).all() or not 0 <= labels.min() <= labels.max() < logits.shape[1]:
+        raise MiLibError(f"Need finite logits, and labels from 0 to {logits.shape[1] - 1}.")
+    intended = np.arange(len(labels)), labels
+    rank = (logits >= logits[intended][:, None]).sum(axis=1)
+    return {
+        "acc1": float(np.mean(rank == 1)),
+        "acc5": float(np.mean(rank <= 5)) if logits.shape[1] > 5 else np.nan,
+        "confidence": float(softmax(logits, axis=1)[intended].mean()),
+    }

@@ -1,0 +1,65 @@
+"""Precision and recall (Kynkäänniemi et al., 2019), density and coverage (Naeem et al., 2020)."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mi_lib.errors import require_count
+from mi_lib.metrics.frechet import checked_features
+
+BLOCK = 2**22  # distances held at once
+
+
+def prdc(real: np.ndarray, fake: np.ndarray, k: int = 3) -> dict[str, float]:
+    """Each point has a ball that reaches its k-th nearest neighbour in its own set.
+
+    precision: the share of fakes in some real ball. recall: the share of reals in some fake ball.
+    density: the real balls that hold a fake, on average, over k. coverage: the share of real
+    balls that hold a fake. A ball is open, but always holds copies of its own centre.
+    """
+    require_count("k", k)
+    real, fake = checked_features(real, fake, least=k + 1)
+    real, fake = real - real[0], fake - real[0]  # an offset would only add rounding error
+    # Distances closer than rounding can tell apart count as equal.
+    slack = 1e-12 * max(_squared_norms(real).max(), _squared_norms(fake).max()) + 1e-300
+    real_radii, fake_radii = (np.maximum(_radii(x, k) - slack, slack) for x in (real, fake))
+    balls_holding, covered, recalled = np.zeros(len(fake)), 0, 0
+    for rows, distances in _squared_distances(real, fake):
+        inside = distances < real_radii[rows, None]
+        balls_holding += inside.sum(axis=0)
+        covered += int(inside.any(axis=1).sum())
+        recalled += int((distances < fake_radii).any(axis=1).sum())
+    return {
+        "precision": float(np.mean(balls_holding > 0)),
+        "recall": recalled / len(real),
+        "density": float(balls_holding.mean() / k),
+        "coverage": covered / len(real),
+    }
+
+
+def prdc_per_class(
+    real: np.ndarray, real_labels: np.ndarray, fake: np.ndarray, fake_labels: np.ndarray, k: int = 3
+) -> dict[str, float]:
+    """The mean over the fakes' classes, each compared on equal counts."""
+    scores = []
+    for label in np.unique(fake_labels):
+        reals, fakes = real[real_labels == label], fake[fake_labels == label]
+        count = min(len(reals), len(fakes))
+        scores.append(prdc(reals[:count], fakes[:count], k))
+    return {name: float(np.mean([score[name] for score in scores])) for name in scores[0]}
+
+
+def _squared_norms(points: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", points, points)
+
+
+def _squared_distances(a: np.ndarray, b: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    a_norms, b_norms, step = _squared_norms(a), _squared_norms(b), max(1, BLOCK // len(b))
+    for start in range(0, len(a), step):
+        rows = slice(start, start + step)
+        yield rows, a_norms[rows, None] + b_norms - 2 * (a[rows] @ b.T)
+
+
+def _radii(points: np.ndarray, k: int) -> np.ndarray:
+    blocks = _squared_distances(points, points)
+    return np.concatenate([np.partition(block, k, axis=1)[:, k].copy() for _, block in blocks])

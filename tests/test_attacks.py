@@ -1,0 +1,182 @@
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+import mi_lib
+from mi_lib import MiLibError
+from mi_lib.datasets import load
+from mi_lib.datasets.augment import Warp
+from mi_lib.datasets.tensors import to_tensor
+from mi_lib.inversion import ATTACKS, BMI, Target
+from mi_lib.inversion.attack import balanced_labels
+from mi_lib.inversion.identity import identity_loss
+from mi_lib.inversion.vmi import GaussianMixture
+from mi_lib.models.denoiser import PatchPrior
+from mi_lib.models.gan import DCGAN
+
+GAN = DCGAN(steps=3, width=8, batch_size=4)
+TINY = {
+    "bmi": {},
+    "gmi": {"gan": GAN},
+    "vmi": {"gan": GAN},
+    "patch-mi": {},
+    "patch-diffusion": {"prior": PatchPrior(steps=3, width=8, batch_size=4)},
+}
+AUX = {1: load("hangul-fonts").select(slice(20)), 3: load("cifar10-2k").select(slice(20))}
+every_attack = pytest.mark.parametrize("attack", ATTACKS)
+
+
+class Net(nn.Module):
+    def __init__(self, channels=1, classes=3, norm=nn.BatchNorm2d):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(channels, 4, 3), norm(4), nn.AdaptiveAvgPool2d(4))
+        self.head = nn.Sequential(nn.Dropout(0.1), nn.Linear(64, classes))
+
+    def forward(self, x):
+        return self.head(self.body(x).view(-1, 64))
+
+
+def invert(model, attack, shape=(1, 16, 16), **options):
+    defaults = {"aux": AUX[shape[0]], "per_class": 5, "steps": 2, "batch_size": 7, **TINY[attack]}
+    return mi_lib.invert(model, shape, attack=attack, **defaults | options)
+
+
+@every_attack
+def test_contract(attack):
+    """Balanced labels from batches of 7, the same on a second run, and the model left alone."""
+    model = Net()
+    weights, global_seed = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    first, second, other = (invert(model, attack, seed=seed) for seed in (0, 0, 1))
+    assert (first.images.shape, first.images.dtype) == ((15, 16, 16, 1), np.uint8)
+    assert first.labels.dtype == np.int64 and first.labels.tolist() == [0] * 5 + [1] * 5 + [2] * 5
+    assert np.array_equal(first.images, second.images) and first.passes == second.passes > 0
+    assert not np.array_equal(first.images, other.images)
+    assert torch.equal(torch.get_rng_state(), global_seed)
+    torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
+    assert all(p.requires_grad and p.grad is None and p.is_contiguous() for p in model.parameters())
+    assert all(
+        m.training and not (m._forward_hooks or m._forward_pre_hooks) for m in model.modules()
+    )
+
+
+@every_attack
+@pytest.mark.parametrize("shape", [(1, 29, 35), (3, 28, 28), (1, 128, 96), (3, 70, 128)])
+def test_any_size_and_a_chosen_few_of_many_classes(attack, shape):
+    found = invert(Net(shape[0], 1000), attack, shape, classes=[999, 4], per_class=1)
+    assert found.images.shape == (2, *shape[1:], shape[0]) and found.labels.tolist() == [4, 999]
+
+
+class HasCorner(nn.Module):
+    """Class 0 is a bright top left corner, and class 1 a dark one."""
+
+    def forward(self, x):
+        brightness = 10 * (x[:, 0, 3:8, 3:8] - x[:, 0, 8:13, 8:13]).mean(dim=(1, 2))
+        return torch.stack([brightness, -brightness], dim=1)
+
+
+@every_attack
+def test_the_images_are_of_their_class(attack):
+    options = {"gan": DCGAN(steps=80, width=8, batch_size=16)} if "gan" in TINY[attack] else {}
+    found = invert(HasCorner(), attack, steps=40, batch_size=20, per_class=10, **options)
+    assert np.mean(HasCorner()(to_tensor(found.images)).argmax(1).numpy() == found.labels) >= 0.9
+
+
+@pytest.mark.parametrize("attack", ["patch-mi", "patch-diffusion"])
+@pytest.mark.parametrize("norm", [nn.Identity, lambda width: nn.GroupNorm(2, width)])
+def test_without_batchnorm_the_attack_runs_and_says_so(attack, norm, caplog):
+    assert "no BatchNorm statistics" in invert(Net(norm=norm), attack).notes[0]
+    assert "no BatchNorm statistics" in caplog.text
+    assert invert(Net(), attack).notes == ()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"conditional": False, "pooling": "sum", "instance_norm": True, "real_label": 0.6},
+        {"least_squares": True},
+        {"pooling": "mean", "patch": 6, "stride": 2, "padding": 2},
+        {"patch": 16, "instance_norm": True},
+        {"average_probabilities": True},
+        {"statistics_weight": 0},
+        {"view": None},
+    ],
+)
+def test_each_patch_mi_setting_takes_effect(settings):
+    model = Net()
+    changed, default = invert(model, "patch-mi", **settings), invert(model, "patch-mi")
+    assert not np.array_equal(changed.images, default.images)
+
+
+@every_attack
+def test_the_model_never_sees_more_than_a_batch(attack):
+    sizes, model = [], Net(classes=30)
+    model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    assert len(invert(model, attack, batch_size=8, per_class=3, steps=1).images) == 90
+    assert max(sizes) <= 8
+
+
+def test_the_default_attack_needs_no_aux_and_trains_its_prior_once(tmp_path):
+    for shape in [(1, 28, 28), (1, 40, 32)]:
+        with torch.inference_mode():
+            mi_lib.invert(Net(), shape, per_class=1, steps=2, **TINY["patch-diffusion"])
+    assert len(list(tmp_path.glob("cache/store/TrainDenoiser/*.safetensors"))) == 1
+
+
+@given(st.integers(1, 40), st.integers(1, 12), st.integers(1, 50))
+def test_batches_cover_every_image_once_and_are_balanced(classes, per_class, batch_size):
+    labels = balanced_labels(torch.arange(classes), per_class, torch.Generator().manual_seed(0))
+    groups = BMI(batch_size=batch_size).groups(labels)
+    assert torch.equal(torch.cat(groups), torch.arange(classes * per_class))
+    assert max(map(len, groups)) <= batch_size
+    if classes <= batch_size:
+        assert all(len(labels[rows].bincount().unique()) == 1 for rows in groups)
+
+
+def test_equation_17_is_the_mean_of_two_probabilities():
+    target, labels = Target(Net(), (1, 16, 16), precision="fp32"), torch.tensor([0, 1, 2])
+    images = torch.randn(3, 1, 16, 16)
+    loss, _ = identity_loss(
+        target, images, labels, torch.Generator(), lambda x, _: -x, average_probabilities=True
+    )
+    mean = (target(images).softmax(1) + target(-images).softmax(1)) / 2
+    torch.testing.assert_close(loss, -mean.diagonal().log())
+
+
+def test_vmis_divergence_matches_the_gaussian_closed_form():
+    q = GaussianMixture(torch.full((3, 4), 0.7))
+    estimate = q.divergence(q.sample(50_000, torch.Generator().manual_seed(0))).item()
+    assert estimate == pytest.approx(4 * (0.7**2 + math.exp(-1) - 1 + 1) / 2, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"attack": "patchmi"}, "Unknown attack 'patchmi'.*patch-mi"),
+        ({"step": 3}, "Unknown bmi setting 'step'.*steps"),
+        ({"steps": 0}, "steps must be a whole number"),
+        ({"steps": "10"}, "steps must be a whole number"),
+        ({"learning_rate": float("nan")}, "learning_rate must be a number"),
+        ({"view": "yes"}, "view must be"),
+        ({"attack": "patch-mi", "pooling": "max"}, "Unknown pooling"),
+        ({"attack": "patch-mi", "patch": 17}, "does not fit"),
+        ({"attack": "patch-mi", "view_share": 2}, "view_share must be"),
+        ({"attack": "patch-mi", "learning_rate": 1e30}, "diverged"),
+        ({"per_class": 0}, "per_class must be"),
+        ({"per_class": 10**9}, "GiB"),
+        ({"classes": [3]}, "from 0 to 2"),
+        ({"classes": []}, "from 0 to 2"),
+        ({"classes": ["cat"]}, "from 0 to 2"),
+        ({"seed": -1}, "seed must be"),
+        ({"aux": "nowhere"}, "neither a file"),
+    ],
+)
+def test_bad_arguments_name_their_cause(options, message):
+    defaults = {"attack": "bmi", "aux": AUX[1], "steps": 5, "view": Warp()}
+    with pytest.raises(MiLibError, match=message):
+        mi_lib.invert(Net(), (1, 16, 16), **defaults | options)
