@@ -1,10 +1,16 @@
 import os
 
 import pytest
+import torch
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def seeded_weights():
+    torch.manual_seed(0)
 
 
 @pytest.fixture(autouse=True)

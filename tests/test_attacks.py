@@ -72,6 +72,14 @@ def test_any_size_and_a_chosen_few_of_many_classes(attack, shape):
     assert found.images.shape == (2, *shape[1:], shape[0]) and found.labels.tolist() == [4, 999]
 
 
+@every_attack
+def test_the_bf16_path_runs_on_any_processor(attack, monkeypatch):
+    model = Net()
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    assert "bf16" in Target(model, (1, 16, 16)).speedups
+    assert invert(model, attack, per_class=2).images.std() > 0
+
+
 class HasCorner(nn.Module):
     """Class 0 is a bright top left corner, and class 1 a dark one."""
 
@@ -109,7 +117,7 @@ def test_without_batchnorm_the_attack_runs_and_says_so(attack, norm, caplog):
 )
 def test_each_patch_mi_setting_takes_effect(settings):
     model = Net()
-    changed, default = invert(model, "patch-mi", **settings), invert(model, "patch-mi")
+    changed, default = (invert(model, "patch-mi", steps=8, **given) for given in (settings, {}))
     assert not np.array_equal(changed.images, default.images)
 
 

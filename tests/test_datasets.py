@@ -119,6 +119,19 @@ def test_a_folder_of_splits_never_gives_one_split_for_another(tmp_path):
         load(tmp_path / "set", "test")
 
 
+def test_a_class_named_train_is_not_a_split(tmp_path):
+    for name in ("car", "train"):
+        save_picture(tmp_path / f"set/{name}/1.png", PIXELS[0])
+    assert load(tmp_path / "set").class_names == ("car", "train")
+
+
+def test_the_fingerprint_follows_an_array_that_is_changed_in_place():
+    data = ImageSet("x", PIXELS.copy(), np.arange(6))
+    before = data.fingerprint
+    data.images[0, 0, 0] ^= 1
+    assert data.fingerprint != before
+
+
 def test_numbered_folders_get_their_numbers_as_labels(tmp_path):
     for number in range(12):
         save_picture(tmp_path / f"set/{number}/a.png", np.full((4, 4), number, np.uint8))

@@ -196,6 +196,11 @@ def test_wrapped_and_retyped_models_work(wrap):
     assert torch.allclose(Target(wrap(model), SHAPE, precision="fp32")(images), expected, atol=0.01)
 
 
+def test_a_model_that_squeezes_its_output_takes_a_single_image():
+    target = Target(Small(lambda self, x: self.plain(x).squeeze()), SHAPE)
+    assert target(torch.rand(1, *SHAPE)).shape == (1, 4)
+
+
 def test_a_pruned_model_works():
     from torch.nn.utils import prune
 

@@ -13,6 +13,7 @@ from mi_lib.errors import MiLibError
 from mi_lib.files import cache_folder
 
 BUNDLED = Path(__file__).parent / "bundled"
+OTHER_SPLITS = {"test", "val", "valid", "validation"}
 # The CIFAR-100 classes that Patch-MI drops for being close to CIFAR-10's (its Figure 6).
 CIFAR10_LOOKALIKES = {
     "aquarium_fish", "bus", "dolphin", "lawn_mower", "leopard", "pickup_truck", "ray", "rocket",
@@ -121,10 +122,14 @@ def load(source: str | Path | ImageSet, split: str = "train") -> ImageSet:
 
 def _split_within(path: Path, split: str) -> Path:
     """SPLIT.npz or SPLIT/ if `path` is laid out in splits, else `path` itself."""
-    options = [(part, path / f"{part}{end}") for part in (split, "train") for end in (".npz", "")]
-    part, found = next((option for option in options if option[1].exists()), (split, path))
-    if part != split:
-        raise MiLibError(f"{path} has no split {split!r}: add {split}.npz or {split}/ to it.")
+    folders = {entry.name for entry in path.glob("[!._]*") if entry.is_dir()}
+    # Beside "car" and "ship", a folder named "train" is a class.
+    in_folders = folders == {"train"} or ("train" in folders and folders & OTHER_SPLITS)
+    if not in_folders and not (path / "train.npz").exists():
+        return path
+    found = path / (split if in_folders else f"{split}.npz")
+    if not found.exists():
+        raise MiLibError(f"{path} has no split {split!r}: {found.name} is missing from it.")
     return found
 
 

@@ -80,8 +80,17 @@ class ImageSet:
         _, height, width, channels = self.images.shape
         return channels, height, width
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
+        """A hash of the content, remembered only if the content cannot change."""
+        mutable = self.images.flags.writeable or self.labels.flags.writeable
+        return self._digest() if mutable else self._remembered_digest
+
+    @cached_property
+    def _remembered_digest(self) -> str:
+        return self._digest()
+
+    def _digest(self) -> str:
         digest = hashlib.sha256(repr((self.images.shape, self.class_names)).encode())
         digest.update(np.ascontiguousarray(self.images).data)
         digest.update(np.ascontiguousarray(self.labels).data)

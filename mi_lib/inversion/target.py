@@ -134,7 +134,7 @@ class Target:
         """Logits, and the batch's BatchNorm statistics if the model has any."""
         self.passes += len(images)
         output, moments = self._runner(self._normalise(images), measure)
-        return self._to_logits(output), moments
+        return self._to_logits(output, len(images)), moments
 
     def state_dict(self) -> dict[str, int]:
         return {"passes": self.passes}
@@ -145,8 +145,8 @@ class Target:
     def _normalise(self, images: Tensor) -> Tensor:
         return torch.addcmul(self._offset, images, self._gain)
 
-    def _to_logits(self, output: Tensor) -> Tensor:
-        scores = output.float().reshape(len(output), -1)
+    def _to_logits(self, output: Tensor, count: int) -> Tensor:
+        scores = output.float().reshape(count, -1)
         binary = scores.shape[1] == 1
         if self._gives_probabilities:
             scores = torch.cat([1 - scores, scores], dim=1) if binary else scores
@@ -197,7 +197,7 @@ class Target:
     def _answer(self, runner: _Runner) -> tuple[Tensor, Tensor]:
         """The probe's logits, and their gradient along a fixed random direction."""
         probe = self._probe.clone().requires_grad_()
-        logits = self._to_logits(runner(self._normalise(probe))[0])
+        logits = self._to_logits(runner(self._normalise(probe))[0], len(probe))
         direction = torch.randn(logits.shape, generator=random_stream(1)).to(logits)
         return logits.detach(), torch.autograd.grad(logits, probe, direction)[0]
 
