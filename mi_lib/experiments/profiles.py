@@ -75,7 +75,7 @@ def _paper(data: str) -> Study:
     gan = DCGAN(steps=50 * 520_000 // 256, batch_size=256, width=128, learning_rate=2e-4)
     attacks: tuple[Attack, ...] = (
         BMI(),
-        GMI(steps=1000, gan=gan),
+        GMI(steps=1000, learning_rate=0.02, gan=gan),
         VMI(steps=3100, batch_size=256, learning_rate=0.01, gan=gan),
         PatchMI.as_published(),
         PatchDiffusion(),

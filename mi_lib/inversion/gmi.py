@@ -31,7 +31,7 @@ class GMI(LatentAttack):
 
     name = "gmi"
     steps: int = 300
-    learning_rate: float = 0.02
+    learning_rate: float = 0.1
     realism: float = 0.15
 
     def draw(self, scene: Scene, labels: Tensor, rng: torch.Generator) -> Tensor:

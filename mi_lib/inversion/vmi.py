@@ -41,7 +41,7 @@ class VMI(LatentAttack):
     name = "vmi"
     steps: int = 150  # for each class
     batch_size: int = 20
-    learning_rate: float = 0.05
+    learning_rate: float = 0.2
     components: int = 7
     kl_weight: float = 1e-3  # Table IV's w
 

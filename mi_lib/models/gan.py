@@ -108,7 +108,7 @@ def descend(optimiser: torch.optim.Optimizer, loss: Tensor, what: str) -> None:
 class DCGAN:
     """The settings of the whole-image GAN that GMI and VMI share."""
 
-    steps: int = 1000
+    steps: int = 2500
     width: int = 16
     latent: int = 128
     batch_size: int = 32
