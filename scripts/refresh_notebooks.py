@@ -3,15 +3,27 @@
 python scripts/refresh_notebooks.py [04 06 ...]
 """
 
+import base64
+import io
 import sys
 
 import nbformat
+import numpy as np
+from PIL import Image
 
 from mi_lib.experiments.reproduce import find_notebooks, reproduce
 
 
 def is_debris(output: nbformat.NotebookNode) -> bool:
     return output.get("name") == "stderr" or output.get("data") == {}
+
+
+def shrunk(png: str) -> str:
+    """The same base64 picture, in one channel if it is grey."""
+    picture, file = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB"), io.BytesIO()
+    coloured = np.ptp(np.asarray(picture), axis=2).any()
+    (picture if coloured else picture.convert("L")).save(file, "png", optimize=True)
+    return base64.b64encode(file.getvalue()).decode()
 
 
 def main(only: list[str]) -> None:
@@ -26,6 +38,8 @@ def main(only: list[str]) -> None:
             for output in cell.outputs:
                 if "execution_count" in output:
                     output.execution_count = count
+                if "image/png" in output.get("data", {}):
+                    output.data["image/png"] = shrunk(output.data["image/png"])
         nbformat.write(source, path)
 
 
