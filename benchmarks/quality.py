@@ -25,11 +25,16 @@ LENET = replace(
     RESNET, architecture="lenet", width=0.5, norm="none",
     schedule=Schedule(epochs=2, learning_rate=0.05),
 )  # fmt: skip
+# A long run has time to settle, so it takes gentler pulls than the defaults.
+LONG_PATCH_MI = PatchMI(
+    steps=2500, batch_size=40, identity_weight=1.0, view_share=0.5, logit_weight=0.05,
+    statistics_weight=150.0, diversity_weight=0.4, margin=5.0,
+)  # fmt: skip
 MNIST = Study(
     target=RESNET,
     evaluator=VGG,
     aux=Data("hangul-fonts"),
-    attacks=(PatchDiffusion(), PatchMI(steps=2500, batch_size=40)),  # 150,000 passes each
+    attacks=(PatchDiffusion(), LONG_PATCH_MI),  # 150,000 passes each
     per_class=100,
     features="inception",
 )

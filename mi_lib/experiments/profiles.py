@@ -59,7 +59,7 @@ def _standard(data: str, epochs: int, classes: int) -> Study:
             BMI(),
             GMI(gan=gan),
             VMI(steps=500, batch_size=32, gan=gan),
-            PatchMI(steps=250 * classes, batch_size=40),
+            PatchMI(steps=150 * classes, batch_size=50),
             PatchDiffusion(),
         ),
         per_class=100,

@@ -32,7 +32,7 @@ class PatchMI(Attack):
 
     name = "patch-mi"
     uses_statistics = True
-    steps: int = 700  # for each generator
+    steps: int = 550  # for each generator
     batch_size: int = 20
     learning_rate: float = 5e-3
     decay: bool = True  # the learning rate falls to 0 over the second half
@@ -52,14 +52,14 @@ class PatchMI(Attack):
     real_label: float = 0.9
     drawing_crops: Warp = SPARSE_CROPS  # how auxiliary drawings are varied
 
-    identity_weight: float = 1.0  # λ
+    identity_weight: float = 2.0  # λ
     view: Warp | None = ROUGH_VIEW
-    view_share: float = 0.5
+    view_share: float = 1.0
     average_probabilities: bool = False
-    logit_weight: float = 0.05
-    statistics_weight: float = 150.0
-    margin: float = 5.0  # the cost of ink near the border of a drawing
-    diversity_weight: float = 0.4
+    logit_weight: float = 0.1
+    statistics_weight: float = 200.0
+    margin: float = 15.0  # the cost of ink near the border of a drawing
+    diversity_weight: float = 0.5
 
     @classmethod
     def as_published(cls) -> "PatchMI":
@@ -78,7 +78,6 @@ class PatchMI(Attack):
             pooling="sum",
             real_label=0.6,
             identity_weight=30.0,
-            view_share=1.0,
             average_probabilities=True,
             diversity_weight=0.0,
             logit_weight=0.0,

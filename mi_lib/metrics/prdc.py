@@ -53,13 +53,23 @@ def _squared_norms(points: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", points, points)
 
 
-def _squared_distances(a: np.ndarray, b: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+def _squared_distances(
+    a: np.ndarray, b: np.ndarray, upper: bool = False
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Blocks of rows of the distance matrix; with `upper`, only from the diagonal on."""
     a_norms, b_norms, step = _squared_norms(a), _squared_norms(b), max(1, BLOCK // len(b))
     for start in range(0, len(a), step):
-        rows = slice(start, start + step)
-        yield rows, a_norms[rows, None] + b_norms - 2 * (a[rows] @ b.T)
+        rows, columns = slice(start, start + step), slice(start if upper else 0, None)
+        distances = -2 * a[rows] @ b[columns].T
+        distances += a_norms[rows, None]
+        distances += b_norms[columns]
+        yield rows, distances
 
 
 def _radii(points: np.ndarray, k: int) -> np.ndarray:
-    blocks = _squared_distances(points, points)
-    return np.concatenate([np.partition(block, k, axis=1)[:, k].copy() for _, block in blocks])
+    """The squared distance to each k-th neighbour. Each pair is computed once, for both ends."""
+    nearest = np.full((len(points), k + 1), np.inf)  # a point's own 0 is among them
+    for rows, block in _squared_distances(points, points, upper=True):
+        for owners, seen in [(rows, block), (slice(rows.stop, None), block[:, len(block) :].T)]:
+            nearest[owners] = np.partition(np.hstack([nearest[owners], seen]), k)[:, : k + 1]
+    return nearest.max(axis=1)
