@@ -26,14 +26,15 @@ def main() -> None:
     for name, runs in table.groupby("attack", sort=False):
         for row, quality in zip(axes, ("acc1", "coverage"), strict=True):
             for panel, cost in zip(row, ("seconds", "passes"), strict=True):
-                panel.semilogx(runs[cost], runs[quality], "o-", label=name)
+                panel.plot(runs[cost], runs[quality], "o-", label=name)
                 panel.set(xlabel=cost, ylabel=quality)
+                panel.locator_params(nbins=5)
         good = runs[runs.acc1 >= GOAL]
         best = good.iloc[0] if len(good) else runs.loc[runs.acc1.idxmax()]
         reached.append({**best[keep], "reached": bool(len(good))})
     for panel in axes[0]:
         panel.axhline(GOAL, color="grey", linestyle=":")
-    axes[1, 0].legend()
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.suptitle(f"{study.target.name} on {study.target.data.name}; profile quick, seed 0")
     figure.savefig(FOLDER / "cost.png", dpi=90)
     report(reached, "cost_to_99_percent")
