@@ -77,7 +77,7 @@ class Crops:
         if aux.background is None:
             self._warp, self._fill, scale = PHOTO_CROPS, None, 1.0
         else:
-            self._warp, self._fill, scale = drawing_warp, aux.background / 127.5 - 1, 1.5
+            self._warp, self._fill, scale = drawing_warp, aux.paper, 1.5
         self._images = aux.resized(round(scale * height), round(scale * width), channels).images
 
     def __call__(self, count: int, rng: torch.Generator, device: torch.device) -> Tensor:

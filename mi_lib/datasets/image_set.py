@@ -103,6 +103,11 @@ class ImageSet:
         level = int(np.bincount(sample.ravel()).argmax())
         return level if np.mean(np.abs(sample.astype(np.int16) - level) <= 16) > 0.45 else None
 
+    @property
+    def paper(self) -> float | None:
+        """`background` on the [-1, 1] scale of computation."""
+        return None if self.background is None else self.background / 127.5 - 1
+
     def select(self, index: np.ndarray | slice) -> "ImageSet":
         return replace(self, images=self.images[index], labels=self.labels[index])
 

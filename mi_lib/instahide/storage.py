@@ -50,10 +50,8 @@ def recover_image_files(
 ) -> dict[str, Any]:
     """`photos.recover_images` from files to a folder. Returns the summary."""
     # These take a second to import, which is longer than most Gaussian recoveries.
-    from PIL import Image
-
     from mi_lib.instahide.photos.attack import DEFAULT_PRIOR, recover_images
-    from mi_lib.plots import tile
+    from mi_lib.plots import png_bytes, tile
 
     prior = DEFAULT_PRIOR if prior is None else prior
     _check_folder(out, encodings, labels, Path(prior))
@@ -78,7 +76,7 @@ def recover_image_files(
     }
     sheet = tile(found.pictures(), int(np.ceil(np.sqrt(len(found.images)))))
     with atomic_path(out / SHEET) as draft:
-        Image.fromarray(sheet.squeeze()).save(draft)
+        draft.write_bytes(png_bytes(sheet))
     return _write(out, found.images, summary)
 
 

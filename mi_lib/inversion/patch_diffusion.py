@@ -65,7 +65,7 @@ class PatchDiffusion(Attack):
 
     def trajectory(self, scene: Scene, labels: Tensor, rng: torch.Generator) -> Iterator[Tensor]:
         """The denoised images at each noise level, and then the finished ones."""
-        target, device, paper = scene.target, labels.device, scene.aux.background
+        target, device, paper = scene.target, labels.device, scene.aux.paper
         channels, *size = target.input_shape
         denoiser = TrainDenoiser(scene.aux, channels, self.prior).denoiser(device)
         kind = PHOTOGRAPHS if paper is None else DRAWINGS
@@ -92,7 +92,7 @@ class PatchDiffusion(Attack):
             velocity.lerp_(_unit_rms(gradient), 1 - self.momentum)
             pull = -kind.guidance * self.guidance * velocity
             if paper is not None:
-                pull += self._tidying(denoised.detach(), labels, paper / 127.5 - 1)
+                pull += self._tidying(denoised.detach(), labels, paper)
             clean.copy_(denoised.detach().clamp(-1, 1) + sigma * pull)
             yield images[:count].detach()
         sigma = float(sigmas[-1])

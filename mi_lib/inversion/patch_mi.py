@@ -151,8 +151,8 @@ class PatchMI(Attack):
 
     def _shape_loss(self, scene: Scene, images: Tensor) -> Tensor:
         loss = -self.diversity_weight * diversity(images)
-        if (paper := scene.aux.background) is not None:
-            ink = (images - (paper / 127.5 - 1)).abs()
+        if (paper := scene.aux.paper) is not None:
+            ink = (images - paper).abs()
             loss = loss + self.margin * (border(images) * ink).mean()
         return loss
 
