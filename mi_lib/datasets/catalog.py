@@ -160,20 +160,3 @@ def _read(path: Path, name: str, _file_stamps: int) -> ImageSet:
     # Every caller shares this copy.
     found.images.flags.writeable = found.labels.flags.writeable = False
     return found
-
-
-@dataclass(frozen=True)
-class Data:
-    """A data set as a job's input: named here, read only when it is needed."""
-
-    name: str
-    split: str = "train"
-    per_class: int | None = None  # keep only so many images of each class
-
-    def load(self) -> ImageSet:
-        whole = load(self.name, self.split)
-        return whole if self.per_class is None else whole.first_per_class(self.per_class)
-
-    @property
-    def fingerprint(self) -> str:
-        return self.load().fingerprint
