@@ -8,8 +8,11 @@ dependencies:
   - pytorch>=2.9
   - torchvision>=0.24
   - cvxpy
+  - dask-core
+  - distributed
   - filelock
   - ipykernel
+  - jinja2
   - jupyterlab
   - matplotlib-base
   - networkx
@@ -26,4 +29,5 @@ dependencies:
   - tqdm
   - pip
   - pip:
+      - opacus
       - -e .
