@@ -1,9 +1,28 @@
 """How often an evaluator sees the intended class."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import softmax
 
 from mi_lib.errors import MiLibError
+
+
+class Estimate(NamedTuple):
+    """A measured value and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def checked_logits(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    logits, labels = np.asarray(logits, np.float64), np.asarray(labels)
+    if logits.ndim != 2 or labels.shape != logits.shape[:1] or not len(labels):
+        raise MiLibError(f"Need N×classes logits and N labels: {logits.shape}, {labels.shape}.")
+    if not np.isfinite(logits).all() or not 0 <= labels.min() <= labels.max() < logits.shape[1]:
+        raise MiLibError(f"Need finite logits, and labels from 0 to {logits.shape[1] - 1}.")
+    return logits, labels
 
 
 def accuracies(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
@@ -11,11 +30,7 @@ def accuracies(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
 
     Ties count against the attack. With five classes or fewer Acc@5 says nothing, and is NaN.
     """
-    logits, labels = np.asarray(logits, np.float64), np.asarray(labels)
-    if logits.ndim != 2 or labels.shape != logits.shape[:1] or not len(labels):
-        raise MiLibError(f"Need N×classes logits and N labels: {logits.shape}, {labels.shape}.")
-    if not np.isfinite(logits).all() or not 0 <= labels.min() <= labels.max() < logits.shape[1]:
-        raise MiLibError(f"Need finite logits, and labels from 0 to {logits.shape[1] - 1}.")
+    logits, labels = checked_logits(logits, labels)
     intended = np.arange(len(labels)), labels
     rank = (logits >= logits[intended][:, None]).sum(axis=1)
     return {

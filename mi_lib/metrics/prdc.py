@@ -49,6 +49,12 @@ def prdc_per_class(
     return {name: float(np.mean([score[name] for score in scores])) for name in scores[0]}
 
 
+def nearest(points: np.ndarray, pool: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of `points`, the nearest row of `pool` and the squared distance to it."""
+    rows = np.concatenate([block.argmin(axis=1) for _, block in _squared_distances(points, pool)])
+    return rows, _squared_norms(points - pool[rows])  # exact for copies, unlike the blocks
+
+
 def _squared_norms(points: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", points, points)
 
