@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from mi_lib.datasets import downloads, readers
 from mi_lib.datasets.image_set import ImageSet
@@ -26,9 +27,18 @@ MNIST_ARCHIVES = tuple(
 )
 
 
+class Outline(NamedTuple):
+    """Enough about a training split to plan work on it before it is downloaded."""
+
+    images: int
+    classes: int
+    channels: int
+
+
 @dataclass(frozen=True)
 class Entry:
     about: str
+    outline: Outline
     obtain: Callable[[], downloads.Splits] | None = None
     splits: tuple[str, ...] = ("train", "test")
 
@@ -43,31 +53,47 @@ def _letters_a_to_l() -> downloads.Splits:
 
 
 CATALOG = {
-    "mnist-12k": Entry("Bundled: 10,000 + 2,000 digits of MNIST (LeCun, Cortes and Burges)"),
-    "cifar10-2k": Entry("Bundled: 1,500 + 500 photographs of CIFAR-10 (Krizhevsky, 2009)"),
-    "hangul-fonts": Entry("Bundled: Hangul rendered in four Nanum faces", splits=("train",)),
+    "mnist-12k": Entry(
+        "Bundled: 10,000 + 2,000 digits of MNIST (LeCun, Cortes and Burges)", Outline(10_000, 10, 1)
+    ),
+    "cifar10-2k": Entry(
+        "Bundled: 1,500 + 500 photographs of CIFAR-10 (Krizhevsky, 2009)", Outline(1500, 10, 3)
+    ),
+    "hangul-fonts": Entry(
+        "Bundled: Hangul rendered in four Nanum faces", Outline(5000, 1250, 1), splits=("train",)
+    ),
     "mnist": Entry(
-        "LeCun, Cortes and Burges", _official("mnist", downloads.fetch_mnist, *MNIST_ARCHIVES)
+        "LeCun, Cortes and Burges",
+        Outline(60_000, 10, 1),
+        _official("mnist", downloads.fetch_mnist, *MNIST_ARCHIVES),
     ),
     "emnist-letters": Entry(
         "Cohen et al., 2017",
+        Outline(124_800, 26, 1),
         _official("emnist-letters", downloads.fetch_emnist_letters, "EMNIST/raw/gzip.zip"),
     ),
-    "emnist-letters-a-l": Entry("A to L of EMNIST-letters' test split", _letters_a_to_l),
+    "emnist-letters-a-l": Entry(
+        "A to L of EMNIST-letters' test split", Outline(7800, 12, 1), _letters_a_to_l
+    ),
     "cifar10": Entry(
-        "Krizhevsky, 2009", _official("cifar10", downloads.fetch_cifar10, "cifar-10-python.tar.gz")
+        "Krizhevsky, 2009",
+        Outline(50_000, 10, 3),
+        _official("cifar10", downloads.fetch_cifar10, "cifar-10-python.tar.gz"),
     ),
     "cifar100": Entry(
         "Krizhevsky, 2009, less 13 classes that resemble CIFAR-10's",
+        Outline(43_500, 87, 3),
         _official("cifar100", downloads.fetch_cifar100, "cifar-100-python.tar.gz"),
     ),
     "cifar100-20k": Entry(
         "200 training images of each class of cifar100",
+        Outline(17_400, 87, 3),
         lambda: {"train": load("cifar100").first_per_class(200)},
         splits=("train",),
     ),
     "omniglot": Entry(
         "Lake et al., 2015, less the Latin alphabet",
+        Outline(31_940, 1597, 1),
         _official(
             "omniglot",
             downloads.fetch_omniglot,
@@ -78,6 +104,7 @@ CATALOG = {
     ),
     "seri95": Entry(
         "Handwritten Hangul (Kim and Xie, 2015), from github.com/callee2006/HangulDB",
+        Outline(520_000, 520, 1),
         splits=("train",),
     ),
 }

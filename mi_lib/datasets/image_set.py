@@ -108,6 +108,10 @@ class ImageSet:
         """`background` on the [-1, 1] scale of computation."""
         return None if self.background is None else self.background / 127.5 - 1
 
+    def load(self) -> "ImageSet":
+        """Itself, so that a job takes images in memory where it takes a named `Data`."""
+        return self
+
     def select(self, index: np.ndarray | slice) -> "ImageSet":
         return replace(self, images=self.images[index], labels=self.labels[index])
 
