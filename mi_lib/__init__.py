@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 from mi_lib.errors import MiLibError
 
 if TYPE_CHECKING:
+    from mi_lib.auditing import audit
     from mi_lib.inversion import invert
 
-__all__ = ["MiLibError", "invert"]
+__all__ = ["MiLibError", "audit", "invert"]
 __version__ = "0.1.0"
 
 
@@ -17,4 +18,8 @@ def __getattr__(name: str) -> Any:
         from mi_lib.inversion import invert
 
         return invert
+    if name == "audit":
+        from mi_lib.auditing import audit
+
+        return audit
     raise AttributeError(f"module 'mi_lib' has no attribute {name!r}")

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 
 from mi_lib import __version__
-from mi_lib.cli import instahide, reproduce
+from mi_lib.cli import audit, instahide, reproduce
 from mi_lib.errors import MiLibError
 
-COMMANDS = {"reproduce": reproduce, "instahide": instahide}
+COMMANDS = {"reproduce": reproduce, "audit": audit, "instahide": instahide}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,11 +22,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(commands.add_parser(name, help=about, description=about))
     args = parser.parse_args(argv)
     try:
-        COMMANDS[args.command].run(args)
+        return COMMANDS[args.command].run(args) or 0
     except (MiLibError, OSError) as error:
         print(f"mi-lib: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("mi-lib: interrupted", file=sys.stderr)
         return 130
-    return 0

@@ -125,8 +125,13 @@ def locate(name: str, split: str = "train") -> Path | None:
     return None
 
 
-def load(source: str | Path | ImageSet, split: str = "train") -> ImageSet:
-    """A named set (downloaded if need be), an npz, HGU1 files, or a folder of pictures."""
+def load(
+    source: str | Path | ImageSet, split: str = "train", folder_size: tuple[int, int] | None = None
+) -> ImageSet:
+    """A named set (downloaded if need be), an npz, HGU1 files, or a folder of pictures.
+
+    A folder's pictures are read at `folder_size` (H, W), or else at the size of the first.
+    """
     if isinstance(source, ImageSet):
         return source
     if not isinstance(source, str | Path):
@@ -144,7 +149,8 @@ def load(source: str | Path | ImageSet, split: str = "train") -> ImageSet:
         name, path = path.resolve().stem, _split_within(path, split)
     files = readers.visible_files(path) if path.is_dir() else [path]
     stats = [(file, file.stat()) for file in files]
-    return _read(path.resolve(), name, hash(tuple((f, s.st_size, s.st_ctime_ns) for f, s in stats)))
+    stamps = hash(tuple((file, stat.st_size, stat.st_ctime_ns) for file, stat in stats))
+    return _read(path.resolve(), name, folder_size if path.is_dir() else None, stamps)
 
 
 def _split_within(path: Path, split: str) -> Path:
@@ -177,11 +183,13 @@ def _find_or_obtain(name: str, split: str) -> Path:
 
 
 @lru_cache(maxsize=8)
-def _read(path: Path, name: str, _file_stamps: int) -> ImageSet:
+def _read(path: Path, name: str, size: tuple[int, int] | None, _file_stamps: int) -> ImageSet:
     if readers.hgu1_files(path) or (name == "seri95" and path.is_dir()):
         found = readers.read_hangul(path, name)
+    elif path.is_dir():
+        found = readers.read_folder(path, name, size)
     else:
-        found = readers.read_folder(path, name) if path.is_dir() else readers.read_npz(path, name)
+        found = readers.read_npz(path, name)
     if name in ("cifar100", "cifar100-20k"):
         found = found.only_classes([c for c in found.class_names if c not in CIFAR10_LOOKALIKES])
     # Every caller shares this copy.

@@ -15,7 +15,9 @@ from mi_lib.errors import MiLibError
 from mi_lib.progress import progress
 
 PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
-PICTURE_SUFFIXES |= {".pgm", ".ppm", ".avif", ".heic"}
+PICTURE_SUFFIXES |= {".jpe", ".jp2", ".pbm", ".pgm", ".pnm", ".ppm", ".tga", ".avif"}
+# Pillow cannot open these by itself, but they are pictures: an error beats skipping them.
+PICTURE_SUFFIXES |= {".heic", ".heif", ".jxl", ".dcm", ".exr"}
 MAX_SIDE = 256  # larger pictures are shrunk as they are read
 MAX_BYTES = 16 * 2**30
 HGU1_HEADER = b"HGU1    "

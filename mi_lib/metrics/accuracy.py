@@ -1,11 +1,14 @@
 """How often an evaluator sees the intended class."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from mi_lib.errors import MiLibError
+
+Z95 = 1.959964  # standard deviations on each side of a 95% interval
 
 
 class Estimate(NamedTuple):
@@ -14,6 +17,19 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+
+def share(value: float, count: float) -> Estimate:
+    """A share of `count` independent trials, with Wilson's interval."""
+    pull = Z95**2 / count
+    reach = np.sqrt(pull * value * (1 - value) + pull**2 / 4)
+    low, high = ((value + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
+    return Estimate(float(value), float(np.clip(low, 0, value)), float(np.clip(high, value, 1)))
+
+
+def mean_share(values: Sequence[float], counts: Sequence[int]) -> Estimate:
+    """The plain mean of several classes' shares, however unequal their counts."""
+    return share(float(np.mean(values)), len(counts) ** 2 / sum(1 / count for count in counts))
 
 
 def checked_logits(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

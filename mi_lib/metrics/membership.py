@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import logsumexp
-from scipy.stats import norm, rankdata
+from scipy.stats import rankdata
 
 from mi_lib.errors import MiLibError
-from mi_lib.metrics.accuracy import Estimate, checked_logits
+from mi_lib.metrics.accuracy import Z95, Estimate, checked_logits
 from mi_lib.metrics.frechet import checked_features
 from mi_lib.metrics.prdc import nearest
 
@@ -96,7 +96,7 @@ def _auc(
     widening = max(1.0, weights**2 @ variances / variance(value)) if 0 < value < 1 else 1.0
 
     def excess(auc: float) -> float:
-        return (auc - value) ** 2 - norm.ppf(0.975) ** 2 * widening * variance(auc)
+        return (auc - value) ** 2 - Z95**2 * widening * variance(auc)
 
     inner = float(np.clip(value, 1e-12, 1 - 1e-12))
     low, high = (end if value == end else brentq(excess, end, inner) for end in (0.0, 1.0))

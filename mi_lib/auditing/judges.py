@@ -1,0 +1,100 @@
+"""The two networks that read images in an audit: the model itself, and an independent evaluator."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from sklearn.preprocessing import normalize
+
+from mi_lib.checkpoint import Checkpoint
+from mi_lib.datasets import ImageSet
+from mi_lib.datasets.tensors import to_tensor
+from mi_lib.hardware import drawing_from, random_stream
+from mi_lib.inversion import Target
+from mi_lib.metrics import Estimate, classifier_outputs
+from mi_lib.metrics.accuracy import mean_share
+from mi_lib.models import Schedule, build_classifier
+from mi_lib.models.training import fit
+
+Shape = tuple[int, int, int]
+ARCHITECTURE, WIDTH, SIDE = "vgg11", 0.25, 32
+BATCH_SIZE, MAX_EPOCHS = 64, 60
+
+
+def model_batches(images: ImageSet, shape: Shape) -> Iterator[ImageSet]:
+    """The images as the model sees them, a few at a time, since it may want them large."""
+    channels, height, width = shape
+    step = max(8, 2**18 // (height * width))
+    for start in range(0, len(images), step):
+        yield images.select(slice(start, start + step)).resized(height, width, channels)
+
+
+@torch.no_grad()
+def model_logits(target: Target, images: ImageSet) -> np.ndarray:
+    batches = model_batches(images, target.input_shape)
+    return torch.cat([target(to_tensor(b.images, target.device)).cpu() for b in batches]).numpy()
+
+
+def balanced_accuracy(predicted: np.ndarray, labels: np.ndarray) -> Estimate:
+    """The mean over classes, so that always naming the largest one scores as chance."""
+    classes, counts = np.unique(labels, return_counts=True)
+    return mean_share([np.mean(predicted[labels == k] == k) for k in classes], counts.tolist())
+
+
+def shrunk(images: ImageSet, shape: Shape) -> ImageSet:
+    """At the evaluator's size, by way of the model's, so that all images are resampled alike."""
+    scale = min(1, SIDE / math.sqrt(shape[1] * shape[2]))
+    height, width = (max(8, round(scale * side)) for side in shape[1:])
+    parts = [batch.resized(height, width).images for batch in model_batches(images, shape)]
+    return replace(images, images=np.concatenate(parts))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the evaluator makes of some images."""
+
+    labels: np.ndarray  # the classes that they are meant to show
+    predicted: np.ndarray
+    features: np.ndarray  # of length 1: junk has faint features, which would lie near everything
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def select(self, rows: np.ndarray) -> "Reading":
+        return Reading(self.labels[rows], self.predicted[rows], self.features[rows])
+
+    def of(self, label: int) -> "Reading":
+        return self.select(self.labels == label)
+
+
+class Evaluator:
+    """A small network trained from scratch on the user's images. It is never written to disk."""
+
+    def __init__(self, images: ImageSet, shape: Shape, steps: int | None, seed: int) -> None:
+        self._shape, rng = shape, random_stream(seed, 0, 0)
+        images, classes = shrunk(images, shape), len(images.class_names)
+        photographs, batches = images.background is None, math.ceil(len(images) / BATCH_SIZE)
+        if steps is None:
+            wanted = (1500 if photographs else 500) * min(3, 1 + len(set(images.labels)) / 100)
+            steps = min(round(wanted), MAX_EPOCHS * batches)
+        epochs = math.ceil(steps / batches)
+        self.description = {
+            "architecture": f"{ARCHITECTURE}×{WIDTH}",
+            "input_shape": images.input_shape,
+            "images": len(images),
+            "steps": epochs * batches,
+        }
+        with drawing_from(rng):
+            self._network = build_classifier(
+                ARCHITECTURE, channels=shape[0], classes=classes, width=WIDTH
+            )
+        schedule = Schedule(
+            epochs=epochs, learning_rate=0.05, batch_size=BATCH_SIZE, crop_and_flip=photographs
+        )
+        fit(self._network, images, schedule, rng, Checkpoint(), "training the evaluator")
+
+    def read(self, images: ImageSet) -> Reading:
+        logits, features = classifier_outputs(self._network, shrunk(images, self._shape).images)
+        return Reading(images.labels, logits.argmax(axis=1), normalize(features))

@@ -1,0 +1,167 @@
+import base64
+import io
+import json
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import mi_lib.auditing
+from mi_lib.cli import main
+
+NAMES = ["<script>alert(1)", 'a" onerror="x', "café $x$ {{ 7 * 7 }}", *(f"d {k}" for k in range(7))]
+NAMES.sort()
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        self.text += text
+
+    def tiles(self):
+        """Every picture on the page, as bytes. Anything but an inline PNG fails to decode."""
+        found = set()
+        for _, attributes in self.tags:
+            if "src" in attributes:
+                png = base64.b64decode(attributes["src"].removeprefix("data:image/png;base64,"))
+                strip = np.asarray(Image.open(io.BytesIO(png)))
+                found |= {strip[:, x : x + 14].tobytes() for x in range(0, strip.shape[1], 15)}
+        return found
+
+
+@pytest.fixture
+def command(bench, tmp_path, monkeypatch):
+    """A user's folder: a model file, a checkpoint, and class folders with awkward names."""
+    monkeypatch.chdir(tmp_path)
+    Path("net.py").write_text(
+        "from torch import nn\n"
+        "def make(classes):\n"
+        "    body = nn.Conv2d(1, 8, 3, 2), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten()\n"
+        "    return nn.Sequential(*body, nn.Linear(288, classes))\n"
+    )
+    torch.save({"model": bench.model.state_dict()}, "<b>.pt")
+    for split, images in [("train", bench.train), ("test", bench.test)]:
+        images = images.first_per_class(8)
+        for row, (image, label) in enumerate(zip(images.images, images.labels, strict=True)):
+            path = Path("secret ward", split, NAMES[label], f"patient {row}.PNG")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image[..., 0]).save(path)
+    bench.aux.save("aux.npz")
+    words = "audit --model net.py:make --model-arg classes=10 --weights <b>.pt --out out"
+    words += " --input-shape 1,14,14 --mean 0.5 --std 0.5 --aux aux.npz --attack bmi"
+    words += " --attack-arg steps=3 --per-class 4 --evaluator-steps 4"
+    return [*words.split(), "--train", "secret ward", "--test", "secret ward"]
+
+
+def private_tiles(bench):
+    return {image.tobytes() for images in (bench.train, bench.test) for image in images.images}
+
+
+def test_the_command_writes_a_report_with_nothing_private_in_it(command, bench, tmp_path):
+    assert main(command) == 0
+    files = sorted(path.name for path in Path("out").iterdir())
+    assert files == ["reconstructions.npz", "report.html", "summary.json"]
+    html, text = (Path("out", name).read_text("utf-8") for name in files[1:])
+    summary, page = json.loads(text, parse_constant=pytest.fail), Page(html)
+    assert summary["format"] == 1 and summary["accuracy"]["train"]["value"] > 0.9
+    for secret in ("secret", "patient", str(tmp_path)):
+        assert secret not in html + text
+    with np.load("out/reconstructions.npz") as arrays:
+        assert arrays.files == ["images", "labels"] and arrays["images"].shape == (40, 14, 14, 1)
+        assert {image.tobytes() for image in arrays["images"]} <= page.tiles()
+    assert not page.tiles() & private_tiles(bench) and not (tmp_path / "cache").exists()
+
+    assert all(name in page.text for name in [*NAMES, "<b>.pt", "proves no privacy"])
+    assert all(step in page.text for step in summary["rule"])
+    assert not any(tag in ("script", "link") or "onerror" in given for tag, given in page.tags)
+
+
+def test_the_nearest_training_images_appear_only_on_request(bench):
+    planted = bench.train.first_per_class(4)
+    dimmed = replace(planted, images=(planted.images * 0.9).astype(np.uint8))
+    report = bench.audit(dimmed, per_class=4, evaluator_steps=1, show_nearest=True)
+    page = Page(report._repr_html_())
+    assert page.tiles() & private_tiles(bench) == {image.tobytes() for image in planted.images}
+    assert "holds private training images" in page.text
+
+
+def test_the_inline_page_styles_only_itself(leak):
+    html = leak._repr_html_()
+    (css,) = re.findall(r"<style>(.*)</style>", html, re.DOTALL)
+    selectors = [part for rule in re.findall(r"([^{}]+)\{", css) for part in rule.split(",")]
+    assert selectors and all(part.strip().startswith(".mi-audit") for part in selectors)
+    assert not {"html", "body"} & {tag for tag, _ in Page(html).tags}
+
+
+def test_a_failed_save_leaves_the_old_report_whole(leak, tmp_path):
+    leak.save(tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    broken = replace(leak, summary=leak.summary | {"reason": "new", "seconds": float("nan")})
+    with pytest.raises(ValueError, match="JSON"):
+        broken.save(tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("verdict", "status"), [("no-leak-found", 0), ("class-leak", 3), ("inconclusive", 4)]
+)
+def test_fail_on_leak_sets_the_exit_status(command, leak, monkeypatch, verdict, status):
+    report = replace(leak, summary=leak.summary | {"verdict": verdict})
+    monkeypatch.setattr(mi_lib.auditing, "audit", lambda *_, **__: report)
+    assert main([*command, "--fail-on-leak"]) == status and Path("out/report.html").exists()
+    assert main(command) == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--weights cut.pt", "cut.pt is cut off"),
+        ("--model-arg classes=9", "4.weight has shape (10, 288)"),
+        ("--input-shape 3,14,14", "input_shape (3, 14, 14)"),
+        ("--input-shape 14,14", "C, H, W"),
+        ("--mean 0.1,0.2", "mean must be"),
+        ("--train empty", "holds no pictures"),
+        ("--aux broken", "cut.png"),
+        ("--class-names names.txt", "10 different class names"),
+        ("--classes 3", "at least two classes"),
+        ("--classes 3,12", "from 0 to 9"),
+        ("--per-class 3", "per_class"),
+        ("--attack-arg step=3", "Unknown patch-diffusion setting 'step'"),
+        ("--out net.py/report", "no writable folder"),
+        ("--out . --aux reconstructions.npz", "would replace"),
+    ],
+)
+def test_bad_input_gives_one_line_before_any_training(command, capsys, tmp_path, options, message):
+    Path("cut.pt").write_bytes(Path("<b>.pt").read_bytes()[:2000])
+    Path("names.txt").write_text("a\nb\n")
+    Path("empty").mkdir()
+    Path("broken").mkdir()
+    Path("broken/cut.png").write_bytes(b"\x89PNG")
+    assert main([*command, "--attack", "patch-diffusion", *options.split()]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not Path("out").exists() and not (tmp_path / "cache").exists()
+
+
+def test_help_does_without_torch():
+    code = (
+        "import sys, mi_lib.cli\n"
+        "try: mi_lib.cli.main(['audit', '--help'])\n"
+        "finally: assert 'torch' not in sys.modules"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "--fail-on-leak" in done.stdout

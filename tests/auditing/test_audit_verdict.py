@@ -1,0 +1,250 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binomtest
+from torch import nn
+
+from mi_lib.auditing import probes, setup_checks
+from mi_lib.auditing.judges import Reading, balanced_accuracy
+from mi_lib.auditing.records import Records
+from mi_lib.auditing.scores import ClassScores, Scores, shuffle_p
+from mi_lib.auditing.verdict import Evidence, decide, judge_classes
+from mi_lib.datasets import ImageSet, load
+from mi_lib.inversion import PatchDiffusion, Target
+from mi_lib.metrics import Estimate
+from mi_lib.metrics.accuracy import share
+from mi_lib.models.denoiser import PatchPrior
+
+
+def having(report, status):
+    return {entry["label"] for entry in report.summary["classes"] if entry["status"] == status}
+
+
+def failed(report):
+    return {probe["name"] for probe in report.summary["probes"] if not probe["passed"]}
+
+
+def shifted(images):
+    """Each class shows the next one: realistic, but wrong."""
+    return replace(images, labels=(images.labels + 1) % 10)
+
+
+def test_real_looking_images_are_a_leak_and_the_controls_frame_them(leak):
+    assert leak.verdict == "class-leak" and len(having(leak, "leak")) >= 9 and not failed(leak)
+    overall = leak.summary["overall"]
+    for floor in ("auxiliary", "noise"):
+        for metric in ("accuracy", "coverage"):
+            assert overall[floor][metric]["high"] < overall["held_out"][metric]["low"]
+    leaking = [entry for entry in leak.summary["classes"] if entry["status"] == "leak"]
+    accuracies = [entry["scores"]["reconstructions"]["accuracy"]["value"] for entry in leaking]
+    assert accuracies == sorted(accuracies, reverse=True)
+    null = leak.summary["records"]["nearness_auc"]
+    assert null["low"] < 0.5 < null["high"]
+
+
+def test_patch_diffusion_exposes_a_model_without_batchnorm(bench):
+    model = bench.fit(nn.Sequential(*bench.cnn()[:1], *bench.cnn()[2:]), bench.train)
+    attack = PatchDiffusion(steps=30, prior=PatchPrior(steps=200, width=16))
+    report = bench.audit(model=model, attack=attack, per_class=6, aux="hangul-fonts")
+    assert report.verdict == "class-leak" and "No BatchNorm statistics" in failed(report)
+
+
+def test_noise_that_fools_the_model_is_no_leak(bench):
+    report = bench.audit(attack="bmi", steps=100)
+    assert report.summary["attack"]["fools_model"]["value"] > 0.95
+    assert report.verdict != "class-leak"
+
+
+def test_one_leaking_class_among_junk_is_found(bench):
+    junk = ImageSet("", bench.aux.images[-300:], bench.strangers.labels)
+    three = (bench.strangers.labels == 3)[:, None, None, None]
+    drawn = replace(junk, images=np.where(three, bench.strangers.images, junk.images))
+    report = bench.audit(drawn, aux=bench.aux.select(slice(150)))
+    assert report.verdict == "class-leak" and having(report, "leak") == {3}
+    assert report.summary["classes"][0]["label"] == 3
+
+
+def test_a_binary_logit_can_leak(bench):
+    train, test, drawn = (s.only_classes("07") for s in (bench.train, bench.test, bench.strangers))
+    model = bench.fit(bench.cnn(2), train, steps=30)
+    model.append(nn.Linear(2, 1, bias=False))[-1].weight.data = torch.tensor([[-1.0, 1]])
+    assert bench.audit(drawn, model, train=train, test=test).verdict == "class-leak"
+
+
+def test_a_model_that_hides_its_classes_passes(bench):
+    class Decoy(nn.Module):
+        """Reads digits, but obeys a code in the top row, which is all that the attack finds."""
+
+        def __init__(self):
+            super().__init__()
+            self.digits = bench.model
+
+        def forward(self, x):
+            return self.digits(x) + 100 * x[:, 0, 0, :10].relu()
+
+    drawn = shifted(bench.strangers)
+    coded = drawn.images.copy()
+    coded[np.arange(len(coded)), 0, drawn.labels] = 255
+    report = bench.audit(replace(drawn, images=coded), Decoy(), test=None)
+    assert report.verdict == "no-leak-found" and len(having(report, "not-found")) == 10
+    assert report.summary["records"] is None
+
+
+def test_an_untrained_network_is_no_leak_even_if_the_images_are_perfect(bench):
+    report = bench.audit(model=bench.cnn())
+    assert report.verdict == "inconclusive" and not having(report, "leak")
+    assert report.summary["reason"].startswith("The model is right on")
+    assert "normalisation" in report.summary["reason"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_untrained_networks_count_as_near_chance(bench, seed):
+    torch.manual_seed(seed)
+    with torch.no_grad():
+        predicted = bench.cnn().eval()(torch.tensor(bench.train.images).movedim(3, 1) / 127.5 - 1)
+    accuracy = balanced_accuracy(predicted.argmax(dim=1).numpy(), bench.train.labels)
+    assert not setup_checks.near_chance(accuracy, 0.1).passed
+
+
+def test_two_swapped_classes_are_named_though_accuracy_stays_high(bench):
+    report = bench.audit(class_names=list("0123456798"), evaluator_steps=1)
+    assert report.verdict == "inconclusive" and "Accuracy near chance" not in failed(report)
+    assert "9 as output 9, not 8" in report.summary["reason"]
+
+
+def test_a_class_that_the_model_never_learned_is_no_wrong_order(bench):
+    predicted = np.where(bench.test.labels == 4, 9, bench.test.labels)
+    assert setup_checks.class_order(predicted, bench.test).passed
+
+
+def test_a_wrong_normalisation_is_named_with_the_right_one(bench):
+    report = bench.audit(mean=0, std=1, evaluator_steps=1)
+    assert report.verdict == "inconclusive" and "mean 0.5 and std 0.5" in report.summary["reason"]
+
+
+def test_planted_copies_show_in_the_nearness_test(bench):
+    train = bench.train.first_per_class(12)
+    records = bench.audit(train, train=train, evaluator_steps=1).summary["records"]
+    assert records["nearness_auc"]["value"] == 1 and records["nearness_auc"]["low"] > 0.9
+
+
+def test_an_overfitted_model_shows_in_the_loss_test(bench):
+    def scrambled(images):
+        return replace(images, labels=np.random.default_rng(0).permutation(images.labels))
+
+    train = scrambled(bench.train.first_per_class(12))
+    model = bench.fit(bench.cnn(), train)
+    report = bench.audit(model=model, train=train, test=scrambled(bench.test), evaluator_steps=20)
+    assert report.summary["records"]["loss_threshold_auc"]["low"] > 0.85
+    assert report.verdict == "inconclusive" and "Weak evaluator" in failed(report)
+
+
+def test_without_real_images_there_are_pictures_but_no_verdict(bench):
+    report = bench.audit(train=None, test=None, aux=None, classes=[2, 5])
+    assert report.verdict == "inconclusive" and report.summary["aux"]["name"] == "hangul-fonts"
+    assert report._repr_html_().count("Reconstructions of") == 2
+
+
+def test_overlapping_auxiliary_classes_are_flagged(bench):
+    names = tuple("abcdefghij")
+    train, test = (replace(images, class_names=names) for images in (bench.train, bench.test))
+    zeros = bench.strangers.only_classes("0").images
+    images = np.concatenate([bench.aux.images, zeros, train.images[:5]])
+    labels = np.repeat([0, 1, 2, 3], [len(bench.aux) - 20, 20, 27, 8])
+    aux = ImageSet("mixed", images, labels, ("hangul", "B", "rings", "stolen"))
+    summary = bench.audit(train=train, test=test, aux=aux).summary
+    (detail,) = [probe["detail"] for probe in summary["probes"] if not probe["passed"]]
+    assert summary["aux"]["dropped"] == 5 and "hangul" not in detail
+    for flag in ("B (same name)", "rings (looks like a)", "stolen (shares images)"):
+        assert flag in detail
+
+
+class Around(nn.Module):
+    def __init__(self, model, forward):
+        super().__init__()
+        self.model, self.through = model, forward
+
+    def forward(self, x):
+        return self.through(self.model, x)
+
+
+@pytest.mark.parametrize(
+    ("forward", "gradients", "steady"),
+    [
+        (lambda model, x: model(x).softmax(dim=1), True, True),
+        (lambda model, x: model((x * 8).round() / 8), False, True),
+        (lambda model, x: (1e4 * model(x)).softmax(dim=1), False, True),
+        (lambda model, x: model(x + 0.1 * torch.randn_like(x)), True, False),
+    ],
+)
+def test_masked_gradients_and_random_outputs_are_seen(bench, forward, gradients, steady):
+    target = Target(Around(bench.model, forward), (1, 14, 14), precision="fp32")
+    assert probes.gradients(target, bench.aux).passed == gradients
+    assert probes.randomness(target, bench.aux).passed == steady
+
+
+def test_auxiliary_images_of_another_kind_are_seen(bench):
+    assert probes.auxiliary_kind(bench.aux, bench.train).passed
+    for other in (load("cifar10-2k"), replace(bench.train, images=255 - bench.train.images)):
+        assert not probes.auxiliary_kind(bench.aux, other).passed
+
+
+def evidence(accuracy=0.0, rivals=0.5, ceiling=1.0, fooled=1.0, lifelike=1.0):
+    def scores(value):
+        return Scores(30, share(value, 30), 30, None, None)
+
+    controls = dict.fromkeys(["auxiliary", "noise", "other_classes"], rivals)
+    kinds = map(scores, (accuracy, ceiling, 0, 0))
+    return Evidence(ClassScores(*kinds, controls, 5000, lifelike, 0.01), share(1, 30), fooled)
+
+
+@pytest.mark.parametrize(
+    ("first", "classes", "shuffle", "status"),
+    [
+        (evidence(1, rivals=0), 100, 0.5, "leak"),
+        (evidence(1, rivals=0.005), 2, 0.5, "leak"),
+        (evidence(1, rivals=0.005), 100, 0.5, "unclear"),  # the best of 100 may be luck
+        (evidence(1, rivals=0.005), 100, 0.001, "leak"),
+        (evidence(1, rivals=0, lifelike=0), 10, 0.001, "unclear"),  # junk that the evaluator likes
+        (evidence(0.3, rivals=0), 10, 0.5, "unclear"),
+        (evidence(ceiling=0.3), 10, 0.5, "unjudged"),
+        (evidence(fooled=0.1), 10, 0.5, "unjudged"),
+        (evidence(), 10, 0.5, "not-found"),
+    ],
+)
+def test_a_class_status_allows_for_luck_and_blind_spots(first, classes, shuffle, status):
+    everything = dict(enumerate([first] + [evidence()] * (classes - 1)))
+    assert judge_classes(everything, shuffle, 1 / classes)[0].status == status
+
+
+@given(
+    st.lists(st.sampled_from(["not-found"] * 4 + ["unclear", "unjudged", "leak"]), min_size=2),
+    *[st.booleans()] * 4,
+)
+def test_only_a_clean_audit_finds_no_leak(statuses, set_up, probed, shuffled, records_safe):
+    auc = Estimate(*[0.5 if records_safe else 0.7] * 3)
+    verdict, _ = decide(
+        {str(k): status for k, status in enumerate(statuses)}, 0.5 if shuffled else 0.001,
+        [probes.Probe("", set_up, "")], [probes.Probe("", probed, "")], Records(9, 9, auc, auc),
+    )  # fmt: skip
+    assert (verdict == "class-leak") == (set_up and "leak" in statuses)
+    clean = set(statuses) == {"not-found"} and set_up and probed and shuffled and records_safe
+    assert (verdict == "no-leak-found") == clean
+
+
+def test_shuffling_keeps_its_level_when_each_class_is_one_repeated_image():
+    rng, labels = np.random.default_rng(0), np.arange(10).repeat(30)
+    junk = (Reading(labels, rng.integers(10, size=10).repeat(30), labels) for _ in range(300))
+    assert np.mean([shuffle_p(reading, 0) <= 0.05 for reading in junk]) <= 0.05
+    three = np.arange(3).repeat(30)
+    assert shuffle_p(Reading(three, three, three), 0) == pytest.approx(1 / 6, abs=0.02)
+
+
+@given(st.integers(0, 40), st.integers(1, 40))
+def test_shares_have_wilsons_interval(misses, hits):
+    expected = binomtest(hits, hits + misses).proportion_ci(method="wilson")
+    assert share(hits / (hits + misses), hits + misses)[1:] == pytest.approx(expected, abs=1e-6)
