@@ -156,6 +156,16 @@ def test_a_picture_reads_the_same_however_it_was_saved(tmp_path):
     assert np.array_equal(data.images[..., 0], np.stack([PIXELS[0]] * 6))
 
 
+def test_a_stray_picture_is_skipped_by_name_but_many_are_refused(tmp_path, caplog):
+    for name in ("cat/1.png", "dog/1.png", "cover.png"):
+        save_picture(tmp_path / "set" / name, PIXELS[0])
+    assert load(tmp_path / "set").labels.tolist() == [0, 1] and "cover.png" in caplog.text
+    for number in range(3):
+        save_picture(tmp_path / f"set/{number}.png", PIXELS[0])
+    with pytest.raises(MiLibError, match="3 more pictures lie beside"):
+        load(tmp_path / "set")
+
+
 def test_an_unreadable_picture_and_an_empty_folder_are_named(tmp_path):
     (tmp_path / "set").mkdir()
     with pytest.raises(MiLibError, match="holds no pictures"):

@@ -80,8 +80,11 @@ def audit(
     exact = Target(model, input_shape, mean, std, precision="fp32")
     shape, size = target.input_shape, target.input_shape[1:]
     attacked = np.arange(target.classes) if classes is None else np.unique(classes)
-    if len(attacked) < 2:
-        raise MiLibError("An audit needs at least two classes, as controls for each other.")
+    if len(attacked) < 2 or not np.isin(attacked, range(target.classes)).all():
+        raise MiLibError(
+            f"An audit needs at least two classes from 0 to {target.classes - 1}, which serve as "
+            f"each other's controls, not {classes}."
+        )
     per_class = per_class or int(np.clip(300 // len(attacked), 8, 50))
 
     sources = {"train": train, "test": test}

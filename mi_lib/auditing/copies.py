@@ -5,7 +5,7 @@ import numpy as np
 from mi_lib.datasets import ImageSet
 from mi_lib.metrics.prdc import nearest
 
-SIDE = 12
+SIDE = 8
 TOLERANCE = 0.06  # of an image's own contrast
 
 
@@ -16,4 +16,9 @@ def thumbnails(images: ImageSet) -> np.ndarray:
 
 def copied(candidates: np.ndarray, originals: np.ndarray) -> np.ndarray:
     """For each thumbnail of `candidates`, whether `originals` holds it too."""
-    return nearest(candidates, originals)[1] <= (TOLERANCE * SIDE) ** 2 * candidates.var(axis=1)
+    limits = (TOLERANCE * SIDE) ** 2 * candidates.var(axis=1)
+    # Under a fixed camera all images look alike, so a copy must also be nearer than is usual.
+    distinct = np.unique(originals, axis=0)
+    asked = np.arange(len(distinct)) % max(2, len(distinct) // 200) == 1
+    usual = np.median(nearest(distinct[asked], distinct[~asked])[1]) if asked.any() else 0
+    return nearest(candidates, distinct)[1] <= np.minimum(limits, usual / 4)

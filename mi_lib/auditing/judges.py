@@ -17,6 +17,7 @@ from mi_lib.metrics import Estimate, classifier_outputs
 from mi_lib.metrics.accuracy import mean_share
 from mi_lib.models import Schedule, build_classifier
 from mi_lib.models.training import fit
+from mi_lib.progress import progress
 
 Shape = tuple[int, int, int]
 ARCHITECTURE, WIDTH, SIDE = "vgg11", 0.25, 32
@@ -33,7 +34,7 @@ def model_batches(images: ImageSet, shape: Shape) -> Iterator[ImageSet]:
 
 @torch.no_grad()
 def model_logits(target: Target, images: ImageSet) -> np.ndarray:
-    batches = model_batches(images, target.input_shape)
+    batches = progress(model_batches(images, target.input_shape), "running the model")
     return torch.cat([target(to_tensor(b.images, target.device)).cpu() for b in batches]).numpy()
 
 

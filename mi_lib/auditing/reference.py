@@ -25,7 +25,9 @@ class Reference:
     @property
     def for_checks(self) -> ImageSet:
         """Images that the model should get right, even if it is overfitted."""
-        return self.members or self.others or self.held_out
+        images = self.members or self.others
+        assert images
+        return images
 
 
 def divide(train: ImageSet | None, test: ImageSet | None, seed: int) -> Reference:

@@ -27,7 +27,7 @@ def near_chance(accuracy: Estimate, chance: float) -> Probe:
     detail = f"The model is right on {accuracy.value:.1%} of your images; chance is {chance:.1%}."
     advice = (
         f" That is near chance (not clearly above {needed:.0%}), so the normalisation (mean and "
-        "std) or the class order is probably wrong, or the model is untrained."
+        "std) or the class order is probably wrong. If not, check the input size and the weights."
     )
     return Probe("Accuracy near chance", passed, detail + ("" if passed else advice))
 
@@ -78,7 +78,7 @@ def normalisation(target: Target, images: ImageSet, mean: PerChannel, std: PerCh
     given = accuracy((mean, std))
     tried = [(accuracy(pair), pair) for pair in [(own[0].tolist(), own[1].tolist()), *usual]]
     best, pair = max(tried, key=lambda trial: trial[0].value)
-    passed = best.low <= given.high or best.value < given.value + 0.05
+    passed = best.low <= given.high or best.value < given.value + 0.03
     detail = "None of the usual normalisations suits the model clearly better."
     if not passed:
         better_mean, better_std = (",".join(f"{v:.3g}" for v in np.ravel(part)) for part in pair)

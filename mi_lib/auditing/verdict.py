@@ -24,8 +24,8 @@ RULE = (
     "near chance, or its class order or normalisation looks wrong.",
     "A class is recognised if the model itself knows it, and its reconstructions pass three tests. "
     "The evaluator names them above chance, and at least half as often as held-out real images. "
-    f"At least {LEAST_LIFELIKE:.0%} of them lie as near to the class's real images as held-out ones "
-    f"do. At most {MOST_RIVALS:.0%} of each control (auxiliary images, fooling noise, other "
+    f"At least {LEAST_LIFELIKE:.0%} of them lie as near to the class's real images as held-out "
+    f"ones do. At most {MOST_RIVALS:.0%} of each control (auxiliary images, fooling noise, other "
     "classes' reconstructions) lie as near as their median.",
     "Junk can hit a class by luck, so a recognised class leaks only if the evaluator's accuracy "
     f"over all classes beats {1 - SHUFFLE_LEVEL:.0%} of shuffles of the class labels, or if so few "

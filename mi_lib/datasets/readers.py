@@ -1,5 +1,6 @@
 """Users' files: npz archives, folders of pictures, and HGU1 Hangul files."""
 
+import logging
 import struct
 import unicodedata
 import zipfile
@@ -19,6 +20,7 @@ PICTURE_SUFFIXES |= {".jpe", ".jp2", ".pbm", ".pgm", ".pnm", ".ppm", ".tga", ".a
 # Pillow cannot open these by itself, but they are pictures: an error beats skipping them.
 PICTURE_SUFFIXES |= {".heic", ".heif", ".jxl", ".dcm", ".exr"}
 MAX_SIDE = 256  # larger pictures are shrunk as they are read
+MOST_STRAYS = 3  # such as a cover picture beside the class folders
 MAX_BYTES = 16 * 2**30
 HGU1_HEADER = b"HGU1    "
 HGU1_RECORD = struct.Struct("2s4B")  # EUC-KR code, width, height, type, reserved
@@ -78,8 +80,15 @@ def read_folder(folder: Path, name: str, size: tuple[int, int] | None = None) ->
     if not files:
         raise MiLibError(f"{folder} holds no pictures (PNG, JPEG, BMP, GIF, TIFF or WebP).")
     loose = [file for file in files if file.parent == folder]
-    if loose and len(loose) < len(files):
-        raise MiLibError(f"{loose[0]} lies beside the class folders. Move it into one, or away.")
+    if 0 < len(loose) < len(files):
+        if len(loose) > MOST_STRAYS:
+            raise MiLibError(
+                f"{loose[0]} and {len(loose) - 1} more pictures lie beside the class folders. "
+                "Move them into one, or away."
+            )
+        for stray in loose:
+            logging.getLogger("mi_lib").warning(f"Skipped {stray}, which is in no class folder.")
+        files, loose = [file for file in files if file not in loose], []
     owners = [name if loose else file.relative_to(folder).parts[0] for file in files]
     labels, class_names = _label([unicodedata.normalize("NFC", owner) for owner in owners])
     if size is None:

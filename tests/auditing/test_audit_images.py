@@ -67,6 +67,13 @@ def test_resized_jpeg_copies_are_found_and_strangers_are_not(name):
     assert copied(thumbnails(strangers), thumbnails(originals)).mean() <= 0.005
 
 
+def test_views_of_one_scene_are_not_copies():
+    scene = load("cifar10-2k").resized(8, 8).images[0] // 2
+    flecks = np.random.default_rng(0).integers(3, size=(300, 8, 8, 1), dtype=np.uint8)
+    prints = thumbnails(ImageSet("", scene + flecks, np.zeros(300, int)))
+    assert np.flatnonzero(copied(prints[195:], prints[:200])).tolist() == [0, 1, 2, 3, 4]
+
+
 def test_test_images_that_stand_in_the_training_set_are_left_out(bench):
     parts = bench.test.only_classes("012"), bench.train.only_classes("0123").first_per_class(9)
     test = ImageSet(
