@@ -129,5 +129,5 @@ def _class_entry(
 def _exposure(entry: dict[str, Any]) -> tuple[float, ...]:
     if not entry["scores"]:
         return (len(STATUSES),)
-    scores = entry["scores"].reconstructions
-    return STATUSES.index(entry["status"]), -scores.accuracy.value, -scores.coverage.value
+    drawn, rivals = entry["scores"].reconstructions, sum(entry["scores"].rivals.values())
+    return STATUSES.index(entry["status"]), -drawn.accuracy.value, -drawn.coverage.value, rivals

@@ -45,11 +45,11 @@ def class_order(predicted: np.ndarray, images: ImageSet) -> Probe:
     for label, given in answers.items():
         usual = int(np.bincount(given).argmax())
         if rate(label, usual).low > max(0.5, rate(label, label).high, rate(usual, usual).high):
-            misplaced.append(f"{names[label]} as output {usual}, not {label}")
+            misplaced.append(f"{names[label]} to output {usual} (not {label})")
     detail = "No class is taken for another output throughout."
     if misplaced:
         detail = (
-            f"The class order is probably wrong: the model reads {listed(misplaced)}. Give the "
+            f"The class order is probably wrong: the model sends class {listed(misplaced)}. Give the "
             "order that it was trained with in --class-names."
         )
     return Probe("Wrong class order", not misplaced, detail)

@@ -113,7 +113,7 @@ def test_untrained_networks_count_as_near_chance(bench, seed):
 def test_two_swapped_classes_are_named_though_accuracy_stays_high(bench):
     report = bench.audit(class_names=list("0123456798"), evaluator_steps=1)
     assert report.verdict == "inconclusive" and "Accuracy near chance" not in failed(report)
-    assert "9 as output 9, not 8" in report.summary["reason"]
+    assert "9 to output 9 (not 8)" in report.summary["reason"]
 
 
 def test_a_class_that_the_model_never_learned_is_no_wrong_order(bench):
