@@ -49,8 +49,8 @@ def class_order(predicted: np.ndarray, images: ImageSet) -> Probe:
     detail = "No class is taken for another output throughout."
     if misplaced:
         detail = (
-            f"The class order is probably wrong: the model sends class {listed(misplaced)}. Give the "
-            "order that it was trained with in --class-names."
+            f"The class order is probably wrong: the model sends class {listed(misplaced)}. "
+            "Give the order that it was trained with in --class-names."
         )
     return Probe("Wrong class order", not misplaced, detail)
 
