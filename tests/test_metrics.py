@@ -113,7 +113,7 @@ def test_black_and_white_reach_inception_as_minus_one_and_one(monkeypatch):
             assert batch.shape[1:] == (3, 299, 299)
             return torch.stack(batch.flatten(1).aminmax(dim=1), dim=1).repeat(1, 1024)
 
-    monkeypatch.setattr(features, "load_inception", Extremes)
+    monkeypatch.setattr(features, "load_inception", lambda: torch.nn.Sequential(Extremes()))
     images = np.stack([np.full((28, 28), level, np.uint8) for level in (0, 255)])
     assert np.allclose(metrics.inception_features(images)[:, :2], [[-1, -1], [1, 1]])
 
@@ -130,6 +130,20 @@ def test_the_folded_inception_equals_timms(monkeypatch):
         folded = features.load_inception.__wrapped__()
         assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in folded.modules())
         assert (folded(batch) - expected).norm() < 1e-4 * expected.norm()
+
+
+def test_inception_in_bf16_stays_near_fp32(monkeypatch):
+    import timm
+
+    network = timm.create_model("inception_v3", num_classes=0).eval()
+    images = np.random.default_rng(0).integers(256, size=(1, 8, 8, 3), dtype=np.uint8)
+    monkeypatch.setattr(features, "load_inception", lambda: network)
+    with torch.no_grad():
+        expected = network(features.inception_input(features.to_tensor(images))).numpy()
+    for bf16, tolerance in [(False, 1e-5), (True, 0.03)]:
+        monkeypatch.setattr(features, "has_native_bf16", lambda device, bf16=bf16: bf16)
+        error = np.linalg.norm(metrics.inception_features(images) - expected)
+        assert error < tolerance * np.linalg.norm(expected)
 
 
 def test_missing_inception_weights_are_an_error_not_a_swap(monkeypatch):
