@@ -61,14 +61,15 @@ class Job(ABC):
         return cache_folder() / "store" / type(self).__name__ / f"{key}.safetensors"
 
     def result(self) -> Result:
-        return read_result(self._ensure())
+        return read_result(self.ensure())
 
-    def _ensure(self) -> Path:
+    def ensure(self) -> Path:
+        """Compute the result unless it is stored, and return its file."""
         path = self.path
         if path.exists():
             return path
         for job in self.needs():
-            job._ensure()
+            job.ensure()
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):  # a second run waits here, then finds it done
             if not path.exists():

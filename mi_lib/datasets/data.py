@@ -1,29 +1,57 @@
 """`Data`: a data set as a job's input, which is named here and read only when it is needed."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from mi_lib.datasets.catalog import load
+import numpy as np
+
+from mi_lib.datasets.catalog import CATALOG, Outline, load, locate
 from mi_lib.datasets.image_set import ImageSet
 
 
 @dataclass(frozen=True)
 class Data:
-    name: str
+    name: str  # in the catalogue, or a path
     split: str = "train"
     per_class: int | None = None  # keep only so many images of each class
     classes: tuple[str, ...] = ()  # keep only these, relabelled from 0
+    side: int | None = None  # resize to a square
+    # A fixed random 5:1 cut. Unlike official splits, its sides differ in nothing but chance.
+    part: Literal["members", "others"] | None = None
 
     @property
     def title(self) -> str:
         """What tables call it: a choice of classes never passes for the whole set."""
-        return (
-            f"{self.name} ({self.classes[0]} to {self.classes[-1]})" if self.classes else self.name
-        )
+        chosen = f" ({self.classes[0]} to {self.classes[-1]})" if self.classes else ""
+        return self.name + chosen
+
+    @property
+    def missing(self) -> bool:
+        """Whether it has yet to be downloaded, derived or fetched by hand."""
+        return self.name in CATALOG and locate(self.name, self.split) is None
+
+    @property
+    def downloadable(self) -> bool:
+        return self.name in CATALOG and CATALOG[self.name].obtain is not None
+
+    @property
+    def outline(self) -> Outline:
+        """Its size, which for a missing set is that of the catalogue's training split."""
+        if not self.missing:
+            images = self.load()
+            return Outline(len(images), len(images.class_names), images.input_shape[0])
+        count, classes, channels = CATALOG[self.name].outline
+        kept = len(self.classes) or classes
+        return Outline(kept * min(count // classes, self.per_class or count), kept, channels)
 
     def load(self) -> ImageSet:
         images = load(self.name, self.split)
+        if self.part:
+            others = np.random.default_rng(0).permutation(len(images)) < len(images) // 6
+            images = images.select(others == (self.part == "others"))
         images = images.only_classes(self.classes) if self.classes else images
-        return images if self.per_class is None else images.first_per_class(self.per_class)
+        images = images if self.per_class is None else images.first_per_class(self.per_class)
+        return images if self.side is None else images.resized(self.side, self.side)
 
     @property
     def fingerprint(self) -> str:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from mi_lib import plots
 from mi_lib.checkpoint import Checkpoint, require_finite
-from mi_lib.datasets import ImageSet
+from mi_lib.datasets import Data, ImageSet
 from mi_lib.datasets.tensors import to_images
 from mi_lib.errors import MiLibError, choose, require_count
 from mi_lib.hardware import random_stream
@@ -75,7 +75,7 @@ class Attack(ABC):
     def draw(self, scene: Scene, labels: Tensor, rng: torch.Generator) -> Tensor:
         """One image in [-1, 1] for each label: N×C×H×W."""
 
-    def priors(self, aux: ImageSet, shape: tuple[int, int, int]) -> list[Job]:
+    def priors(self, aux: Data | ImageSet, shape: tuple[int, int, int]) -> list[Job]:
         """The networks that this attack trains on auxiliary images alone, once."""
         return []
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mi_lib.datasets import ImageSet
+from mi_lib.datasets import Data, ImageSet
 from mi_lib.datasets.augment import Warp
 from mi_lib.inversion.attack import Attack, Scene
 from mi_lib.inversion.identity import identity_loss
@@ -21,7 +21,7 @@ class LatentAttack(Attack):
     gan: DCGAN = DCGAN()
     view: Warp | None = None
 
-    def priors(self, aux: ImageSet, shape: tuple[int, int, int]) -> list[Job]:
+    def priors(self, aux: Data | ImageSet, shape: tuple[int, int, int]) -> list[Job]:
         return [TrainDCGAN(aux, shape, self.gan)]
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mi_lib.checkpoint import require_finite
-from mi_lib.datasets import ImageSet
+from mi_lib.datasets import Data, ImageSet
 from mi_lib.datasets.augment import ROUGH_VIEW, Warp, border
 from mi_lib.inversion.attack import Attack, Scene
 from mi_lib.inversion.identity import identity_loss
@@ -57,7 +57,7 @@ class PatchDiffusion(Attack):
     margin: float = 0.5  # pulls the border towards blank paper
     consensus: float = 0.1  # pulls each image towards its class's mean, where stray strokes cancel
 
-    def priors(self, aux: ImageSet, shape: tuple[int, int, int]) -> list[Job]:
+    def priors(self, aux: Data | ImageSet, shape: tuple[int, int, int]) -> list[Job]:
         return [TrainDenoiser(aux, shape[0], self.prior)]
 
     def draw(self, scene: Scene, labels: Tensor, rng: torch.Generator) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mi_lib.checkpoint import Checkpoint
-from mi_lib.datasets import ImageSet
+from mi_lib.datasets import Data, ImageSet
 from mi_lib.datasets.augment import SPARSE_CROPS, Crops, Warp
 from mi_lib.hardware import autocast, default_device, drawing_from, random_stream
 from mi_lib.models.gan import descend
@@ -72,7 +72,7 @@ class PatchPrior:
 class TrainDenoiser(Job):
     """Sees the auxiliary images alone, so one result serves every target and image size."""
 
-    aux: ImageSet
+    aux: Data | ImageSet
     channels: int
     settings: PatchPrior
 
@@ -84,10 +84,11 @@ class TrainDenoiser(Job):
     def compute(self, checkpoint: Checkpoint) -> Result:
         device, rng, settings = default_device(), random_stream(1), self.settings
         denoiser = self._build().to(device)
-        crops = Crops(self.aux, (self.channels, SIDE, SIDE), settings.drawing_crops)
+        aux = self.aux.load()
+        crops = Crops(aux, (self.channels, SIDE, SIDE), settings.drawing_crops)
         spread, denoiser.mean = torch.std_mean(crops(1000, rng, device))
         denoiser.spread = spread = spread.clamp(min=0.05)
-        typical_log_sigma = -1.2 if self.aux.background is None else -0.7
+        typical_log_sigma = -1.2 if aux.background is None else -0.7
         optimiser = torch.optim.Adam(denoiser.parameters(), betas=(0.9, 0.99), fused=True)
         for step in checkpoint.steps(
             settings.steps, "training the prior", denoiser, optimiser, rng

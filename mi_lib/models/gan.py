@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mi_lib.checkpoint import Checkpoint, require_finite
-from mi_lib.datasets import ImageSet
+from mi_lib.datasets import Data, ImageSet
 from mi_lib.datasets.augment import Crops
 from mi_lib.hardware import autocast, default_device, drawing_from, random_stream
 from mi_lib.store import Job, Result
@@ -117,7 +117,7 @@ class DCGAN:
 
 @dataclass(frozen=True)
 class TrainDCGAN(Job):
-    aux: ImageSet
+    aux: Data | ImageSet
     shape: tuple[int, int, int]
     settings: DCGAN
 
@@ -129,7 +129,7 @@ class TrainDCGAN(Job):
 
     def compute(self, checkpoint: Checkpoint) -> Result:
         device, rng, count = default_device(), random_stream(1), self.settings.batch_size
-        pair, crops = self._build().to(device), Crops(self.aux, self.shape)
+        pair, crops = self._build().to(device), Crops(self.aux.load(), self.shape)
         generator, critic = pair
         assert isinstance(generator, Generator)
         optimisers = [adam(network, self.settings.learning_rate) for network in pair]

@@ -1,6 +1,7 @@
 """Training a classifier, as a stored job."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +60,7 @@ def fit(
     rng: torch.Generator,
     checkpoint: Checkpoint,
     label: str = "training",
+    criterion: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = F.cross_entropy,
 ) -> torch.Tensor:
     """Train `model` in place, and return the loss of every step."""
     device = default_device()
@@ -77,7 +79,7 @@ def fit(
         if schedule.crop_and_flip:
             images = crop_and_flip(images, rng)
         with autocast(device):
-            loss = F.cross_entropy(model(images), torch.tensor(data.labels[rows], device=device))
+            loss = criterion(model(images), torch.tensor(data.labels[rows], device=device))
         require_finite(loss, "The classifier's loss")
         optimiser.param_groups[0]["lr"] = schedule.rate(step / batches)
         optimiser.zero_grad()
@@ -107,22 +109,27 @@ class TrainClassifier(Job):
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
-        return self.data.load().input_shape[0], self.size, self.size
+        return self.data.outline.channels, self.size, self.size
 
     def _build(self, rng: torch.Generator) -> Classifier:
         with drawing_from(rng):
             return build_classifier(
                 self.architecture,
                 channels=self.input_shape[0],
-                classes=len(self.data.load().class_names),
+                classes=self.data.outline.classes,
                 width=self.width,
                 norm=self.norm,
             )
 
+    def loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return F.cross_entropy(logits, labels)
+
     def compute(self, checkpoint: Checkpoint) -> Result:
         rng = random_stream(self.seed)
         model, data = self._build(rng), self.data.load().resized(self.size, self.size)
-        losses = fit(model, data, self.schedule, rng, checkpoint, f"training {self.name}")
+        losses = fit(
+            model, data, self.schedule, rng, checkpoint, f"training {self.name}", self.loss
+        )
         return Result(model.state_dict(), {"losses": losses.tolist()})
 
     def model(self) -> Classifier:
