@@ -59,4 +59,6 @@ def _numbered(images: ImageSet) -> bool:
 
 
 def _key(name: str) -> str:
-    return (name.lstrip("0") or "0") if name.isdecimal() else unicodedata.normalize("NFC", name)
+    if name.isdecimal():
+        return name.lstrip("0") or "0"
+    return " ".join(unicodedata.normalize("NFC", name).split())  # any kind of space is a space

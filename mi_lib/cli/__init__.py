@@ -1,6 +1,7 @@
 """The `mi-lib` command: a thin door to the library's functions."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -21,6 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         about = (module.__doc__ or "").partition("\n")[0]
         module.add_arguments(commands.add_parser(name, help=about, description=about))
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a narrow console must not change the status
     try:
         return COMMANDS[args.command].run(args) or 0
     except (MiLibError, OSError) as error:

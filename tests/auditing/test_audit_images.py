@@ -116,3 +116,9 @@ def test_a_folder_is_read_at_the_wanted_size_though_its_first_picture_is_tiny(tm
     (tmp_path / "scan.DCM").write_bytes(b"DICM")
     with pytest.raises(MiLibError, match=r"scan\.DCM"):
         load(tmp_path)
+
+
+def test_a_pasted_no_break_space_matches_a_folder_name():
+    images = ImageSet("mine", np.zeros((2, 8, 8), np.uint8), [0, 1], ("cat", "sea lion"))
+    names = output_names([images], 2, ["sea\xa0lion", "cat"])
+    assert relabelled(images, names).labels.tolist() == [1, 0]
