@@ -10,11 +10,11 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
+from meters import timed
 from torch import nn
 from torch.nn import functional as F
 
@@ -84,9 +84,9 @@ def timed_audit(name, folder):
     command = [Path(sys.executable).with_name("mi-lib"), "audit", "--model", f"{__file__}:{name}"]
     command += [*options.split(), "--train", "train.npz", "--test", "test.npz"]
     with tempfile.TemporaryDirectory() as store:
-        started = time.monotonic()
-        subprocess.run(command, cwd=folder, env=os.environ | {"MI_LIB_CACHE": store}, check=True)
-        print(f"{name}: {time.monotonic() - started:.0f} s on {describe_hardware()}", flush=True)
+        empty = os.environ | {"MI_LIB_CACHE": store}
+        _, seconds = timed(subprocess.run, command, cwd=folder, env=empty, check=True)
+        print(f"{name}: {seconds:.0f} s on {describe_hardware()}", flush=True)
 
 
 def untrained():

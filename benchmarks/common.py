@@ -1,7 +1,4 @@
-"""Timing, peak memory and reporting for the benchmarks."""
-
-import time
-from collections.abc import Callable
+"""Where and how the benchmarks report."""
 
 import pandas as pd
 
@@ -9,17 +6,6 @@ from mi_lib.files import atomic_path, results_folder
 from mi_lib.hardware import describe_hardware
 
 FOLDER = results_folder("benchmarks")
-
-
-def race(*contenders: Callable[[], object], rounds: int = 2) -> list[float]:
-    """Each contender's best time. They take turns, so that a noisy moment hurts all alike."""
-    best = [float("inf")] * len(contenders)
-    for _ in range(rounds):
-        for index, contender in enumerate(contenders):
-            started = time.perf_counter()
-            contender()
-            best[index] = min(best[index], time.perf_counter() - started)
-    return best
 
 
 def report(rows: list[dict], name: str) -> pd.DataFrame:

@@ -17,7 +17,7 @@ def main() -> None:
     study, rows = start("quick").studies["digits"], []
     for attack in study.attacks:
         for share in (1 / 8, 1 / 4, 1 / 2, 1):
-            rows.append(study.row(study.attack(attack, steps=round(attack.steps * share))))
+            rows.append(study.row(study.attack(attack, share)))
     keep = ["attack", "n", "passes", "seconds", "acc1", "coverage", "fid"]
     table = report([{key: row[key] for key in keep} for row in rows], "cost")
 

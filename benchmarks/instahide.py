@@ -5,11 +5,9 @@ chosen on seeds 0 to 2.
 """
 
 import argparse
-import resource
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -18,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from meters import peak_gigabytes, timed
 
 from mi_lib import instahide as ih
 from mi_lib.datasets import load
@@ -27,11 +26,6 @@ from mi_lib.instahide.photos import recover_images, score_images
 
 SEEDS = (101, 102, 103)
 Row = tuple[str, str, str]  # setting, result, seconds
-
-
-def timed(function: Callable, *args: Any, **options: Any) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return function(*args, **options), time.perf_counter() - start
 
 
 def span(values: Sequence[float], form: str) -> str:
@@ -148,13 +142,8 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
 
 def run_part(name: str) -> None:
     rows = list(PARTS[name]())
-    peak = max(
-        resource.getrusage(who).ru_maxrss
-        for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-    )
-    gigabytes = peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
     for row in rows:
-        print("|", " | ".join([*row, f"{gigabytes:.1f}"]), "|", flush=True)
+        print("|", " | ".join([*row, f"{peak_gigabytes():.1f}"]), "|", flush=True)
 
 
 def main() -> None:

@@ -7,9 +7,7 @@ import contextlib
 import copy
 import io
 import multiprocessing
-import resource
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from unittest import mock
@@ -17,7 +15,8 @@ from unittest import mock
 import numpy as np
 import prdc as prdc_package
 import torch
-from common import race, report
+from common import report
+from meters import peak_gigabytes, race, timed
 from torch import nn
 from torch.distributions import Normal, kl_divergence
 from torchvision.models.resnet import BasicBlock, conv1x1
@@ -138,15 +137,9 @@ def measure(task: str, count: int) -> dict:
         real, fake = np.random.default_rng(0).random((2, count, 2048), np.float32)
         theirs = partial(prdc_package.compute_prdc, nearest_k=3)
         work = partial(metrics.prdc if task == "PRDC" else theirs, real, fake)
-    started = time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()):
-        work()
-    seconds, peak = (
-        time.perf_counter() - started,
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-    )
-    megabytes = peak // (2**20 if sys.platform == "darwin" else 2**10)
-    return {"task": task, "n": count, "seconds": seconds, "peak MB": megabytes}
+        _, seconds = timed(work)
+    return {"task": task, "n": count, "seconds": seconds, "peak GB": peak_gigabytes()}
 
 
 def scale() -> None:
