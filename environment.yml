@@ -7,6 +7,7 @@ dependencies:
   - python>=3.11,<3.14
   - pytorch>=2.9
   - torchvision>=0.24
+  - cryptography
   - cvxpy
   - dask-core
   - distributed

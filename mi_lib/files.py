@@ -12,6 +12,7 @@ PACKAGE = Path(__file__).resolve().parent
 # An installed wheel carries the notebooks inside the package; a checkout has them beside it.
 CHECKOUT = None if (PACKAGE / "notebooks").is_dir() else PACKAGE.parent
 NOTEBOOKS = (CHECKOUT or PACKAGE) / "notebooks"
+STANDARD_RESULTS = (CHECKOUT or PACKAGE) / "results" / "standard"
 
 
 def cache_folder() -> Path:

@@ -1,8 +1,11 @@
 import os
+from contextlib import suppress
 
 import pytest
 import torch
 from hypothesis import settings
+
+from mi_lib import checkpoint
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -21,3 +24,24 @@ def private_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("MI_LIB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("MI_LIB_RESULTS", str(tmp_path / "results"))
     monkeypatch.setenv("MI_LIB_DEVICE", "cpu")
+
+
+@pytest.fixture
+def stop_after_every_step(tmp_path, monkeypatch):
+    """Runs a job in an empty store, resuming it until it is done, and counts the stops."""
+    save = checkpoint.Checkpoint._save
+
+    def save_and_stop(self):
+        save(self)
+        raise KeyboardInterrupt
+
+    def run(job):
+        monkeypatch.setenv("MI_LIB_CACHE", str(tmp_path / "another"))
+        monkeypatch.setattr(checkpoint, "SAVE_EVERY_SECONDS", 0)
+        monkeypatch.setattr(checkpoint.Checkpoint, "_save", save_and_stop)
+        for stops in range(100):
+            with suppress(KeyboardInterrupt):
+                return job.result(), stops
+        pytest.fail("The job makes no progress.")
+
+    return run

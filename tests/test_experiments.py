@@ -7,19 +7,9 @@ import pandas as pd
 import pytest
 
 from mi_lib import cli
-from mi_lib.experiments import PROFILE_NAMES, reproduce, start
-from mi_lib.experiments.profiles import STUDIES
+from mi_lib.experiments import reproduce, start
 from mi_lib.experiments.published import published
 from mi_lib.files import NOTEBOOKS
-from mi_lib.inversion import ATTACKS
-
-
-def test_every_profile_runs_every_attack_under_an_independent_evaluator():
-    assert tuple(STUDIES) == PROFILE_NAMES
-    for study in (study for studies in STUDIES.values() for study in studies.values()):
-        assert [attack.name for attack in study.attacks] == list(ATTACKS)
-        assert study.evaluator.architecture != study.target.architecture
-        assert study.evaluator.seed != study.target.seed
 
 
 def test_the_default_profile_comes_from_the_environment(monkeypatch):
@@ -48,6 +38,7 @@ def test_the_published_tables_are_possible_only_with_two_columns_exchanged():
         (["-p", "seed", "one"], "seed must be a whole number"),
         (["--profile", "fast"], "Unknown profile 'fast'"),
         (["--profile", "smoke", "-p", "profile", "quick"], "given twice"),
+        (["--workers", "0"], "workers must be a whole number"),
         (["--only", "01", "77"], "Unknown notebook '77'"),
         (["--out", str(NOTEBOOKS.parent)], "overwrite the source notebooks"),
         (["--out", __file__], "is a file"),

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from mi_lib import MiLibError, checkpoint
+from mi_lib import MiLibError
 from mi_lib.datasets import Data, ImageSet, load
 from mi_lib.experiments.jobs import Invert
 from mi_lib.files import atomic_path
@@ -56,29 +56,19 @@ class Walk(Job):
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_a_run_stopped_after_every_step_gives_the_same_result(name, tmp_path, monkeypatch):
-    expected, save, stops = JOBS[name].result(), checkpoint.Checkpoint._save, 0
-
-    def save_and_stop(self):
-        save(self)
-        raise KeyboardInterrupt
-
-    monkeypatch.setenv("MI_LIB_CACHE", str(tmp_path / "another"))
-    monkeypatch.setattr(checkpoint, "SAVE_EVERY_SECONDS", 0)
-    monkeypatch.setattr(checkpoint.Checkpoint, "_save", save_and_stop)
-    while not JOBS[name].path.exists() and stops < 100:
-        try:
-            JOBS[name].result()
-        except KeyboardInterrupt:
-            stops += 1
-    found = read_result(JOBS[name].path)
+def test_a_run_stopped_after_every_step_gives_the_same_result(name, stop_after_every_step):
+    expected = JOBS[name].result()
+    found, stops = stop_after_every_step(JOBS[name])
     assert stops > 10 and found.info["passes"] == expected.info["passes"]
     assert torch.equal(found.tensors["images"], expected.tensors["images"])
 
 
 def test_a_killed_process_loses_one_step_and_leaves_no_lock(tmp_path):
     log = tmp_path / "log"
-    code = "from test_store import *; checkpoint.SAVE_EVERY_SECONDS = 0; Walk(sys.argv[1]).result()"
+    code = (
+        "from test_store import *; from mi_lib import checkpoint; "
+        "checkpoint.SAVE_EVERY_SECONDS = 0; Walk(sys.argv[1]).result()"
+    )
     process = subprocess.Popen([sys.executable, "-c", code, log], cwd=Path(__file__).parent)
     while process.poll() is None and not (log.exists() and len(log.read_text()) >= 5):
         time.sleep(0.005)
@@ -145,3 +135,13 @@ def test_a_result_of_format_1_opens(tmp_path):
     (tmp_path / "old").write_bytes(len(text).to_bytes(8, "little") + text + bytes([3, 7]))
     tensors, info = read_result(tmp_path / "old")
     assert (tensors["labels"].tolist(), info) == ([3, 7], record)
+
+
+def test_results_stored_by_version_0_1_are_still_found():
+    job = JOBS["gmi"]
+    keys = [each.path.stem for each in (job, *job.needs())]
+    assert keys == [
+        "97f1068ba4b18e3b05584504",
+        "1884094e921b2bcd5ac96d73",
+        "a6a290371f2fb6f9794449a6",
+    ]

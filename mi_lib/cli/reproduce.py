@@ -3,7 +3,7 @@
 import argparse
 
 from mi_lib.experiments import PROFILE_NAMES
-from mi_lib.experiments.reproduce import reproduce
+from mi_lib.experiments.reproduce import dry_run, reproduce
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,8 +20,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="set a notebook parameter, as in -p seed 1",
     )  # fmt: skip
     parser.add_argument("--out", default="", metavar="DIR", help="default: results/PROFILE")
+    parser.add_argument(
+        "--dry-run", action="store_true",
+        help="list the jobs, what is cached, what data is missing and an estimated time",
+    )  # fmt: skip
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
+        "--workers", type=int, metavar="N",
+        help="run the jobs on a local Dask cluster, with one worker per GPU if there are any",
+    )  # fmt: skip
+    where.add_argument("--scheduler", metavar="ADDRESS", help="run them on this Dask cluster")
 
 
 def run(args: argparse.Namespace) -> None:
     parameters = {name: int(text) if text.isdecimal() else text for name, text in args.parameters}
-    print(f"Results are in {reproduce(args.profile, args.only, parameters, args.out)}")
+    what = args.profile, args.only, parameters, args.out
+    if args.dry_run:
+        print(dry_run(*what))
+    else:
+        print(f"Results are in {reproduce(*what, workers=args.workers, scheduler=args.scheduler)}")

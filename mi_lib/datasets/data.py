@@ -18,12 +18,13 @@ class Data:
     side: int | None = None  # resize to a square
     # A fixed random 5:1 cut. Unlike official splits, its sides differ in nothing but chance.
     part: Literal["members", "others"] | None = None
+    note: str = ""  # for the title, such as "toy"
 
     @property
     def title(self) -> str:
         """What tables call it: a choice of classes never passes for the whole set."""
         chosen = f" ({self.classes[0]} to {self.classes[-1]})" if self.classes else ""
-        return self.name + chosen
+        return f"{self.note} {self.name}{chosen}".lstrip()
 
     @property
     def missing(self) -> bool:

@@ -1,6 +1,6 @@
 """The stored steps of an experiment: attacking, extracting features and scoring."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from mi_lib.models import TrainClassifier
 from mi_lib.store import Job, Result
 
 Features = Literal["evaluator", "inception"]
+MEMBER_TEST_IMAGES = 10_000  # on each side, at most
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Invert(Job):
     seed: int
 
     def needs(self) -> list[Job]:
-        return [self.target, *self.attack.priors(self.aux.load(), self.target.input_shape)]
+        return [self.target, *self.attack.priors(self.aux, self.target.input_shape)]
 
     def compute(self, checkpoint: Checkpoint) -> Result:
         target = Target(self.target.model(), self.target.input_shape)
@@ -42,13 +43,36 @@ class Invert(Job):
             images, labels, info["passes"], info["seconds"], tuple(info["notes"])
         )
 
+    def load(self) -> ImageSet:
+        found = self.reconstructions()
+        return ImageSet(self.attack.name, found.images, found.labels)
+
+
+@dataclass(frozen=True)
+class Unrelated:
+    """Auxiliary images, dressed in the shape and the labels of `like`."""
+
+    aux: Data
+    like: Data
+
+    def load(self) -> ImageSet:
+        like, aux = self.like.load(), self.aux.load()
+        channels, height, width = like.input_shape
+        rows = np.resize(np.random.default_rng(0).permutation(len(aux)), len(like))
+        plain = aux.select(rows).resized(height, width, channels)
+        return replace(like, name=aux.name, images=plain.images)
+
+
+# Images that a job can name before they exist, and `load` when it runs.
+Images = ImageSet | Data | Unrelated | Invert
+
 
 @dataclass(frozen=True)
 class InceptionFeatures(Job):
-    images: ImageSet
+    images: Images
 
     def compute(self, checkpoint: Checkpoint) -> Result:
-        features = metrics.inception_features(self.images.images, checkpoint)
+        features = metrics.inception_features(self.images.load().images, checkpoint)
         return Result({"features": torch.from_numpy(features)}, {})
 
 
@@ -67,26 +91,66 @@ class HeldOutAccuracy(Job):
 class Score(Job):
     """Every metric of `images`, which are meant to show their labels, against `reference`."""
 
-    images: ImageSet
-    reference: ImageSet
+    revision = 2
+    images: Images
+    reference: Images
     evaluator: TrainClassifier
     features: Features
 
     def needs(self) -> list[Job]:
         sets = (self.images, self.reference) if self.features == "inception" else ()
-        return [self.evaluator, *map(InceptionFeatures, sets)]
+        return [*super().needs(), *map(InceptionFeatures, sets)]
 
     def compute(self, checkpoint: Checkpoint) -> Result:
-        evaluator = self.evaluator.model()
-        logits, fake = metrics.classifier_outputs(evaluator, self.images.images)
+        evaluator, judged = self.evaluator.model(), self.images.load()
+        reference = self.reference.load()
+        logits, fake = metrics.classifier_outputs(evaluator, judged.images)
         if self.features == "inception":
             fake, real = _inception(self.images), _inception(self.reference)
         else:
-            _, real = metrics.classifier_outputs(evaluator, self.reference.images)
-        scores = metrics.accuracies(logits, self.images.labels)
-        scores |= metrics.prdc_per_class(real, self.reference.labels, fake, self.images.labels)
+            _, real = metrics.classifier_outputs(evaluator, reference.images)
+        scores = {"n": len(judged)} | metrics.accuracies(logits, judged.labels)
+        scores |= metrics.prdc_per_class(real, reference.labels, fake, judged.labels)
         return Result({}, {"scores": scores | {"fid": metrics.frechet_distance(real, fake)}})
 
 
-def _inception(images: ImageSet) -> np.ndarray:
+def _inception(images: Images) -> np.ndarray:
     return InceptionFeatures(images).result().tensors["features"].numpy()
+
+
+@dataclass(frozen=True)
+class MemberTests(Job):
+    """Can the target's loss, or nearness to a reconstruction, tell its images from `held_out`?"""
+
+    attack: Invert
+    held_out: Data
+
+    def compute(self, checkpoint: Checkpoint) -> Result:
+        target, rng = self.attack.target, np.random.default_rng(0)
+        members, others = (
+            images.select(rng.permutation(len(images))[:MEMBER_TEST_IMAGES]).resized(
+                target.size, target.size
+            )
+            for images in (target.data.load(), self.held_out.load())
+        )
+        logits = [
+            metrics.classifier_outputs(target.model(), s.images)[0] for s in (members, others)
+        ]
+        tests = {
+            "loss_auc": metrics.loss_threshold_auc(
+                logits[0], members.labels, logits[1], others.labels
+            ),
+            "nearness_auc": metrics.nearness_auc(
+                self.attack.load().images,
+                members.images,
+                others.images,
+                members.labels,
+                others.labels,
+            ),
+        }
+        scores = {
+            name + end: number
+            for name, estimate in tests.items()
+            for end, number in zip(("", "_low", "_high"), estimate, strict=True)
+        }
+        return Result({}, {"scores": scores})

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mi_lib.errors import MiLibError, choose
-from mi_lib.experiments.run import start
+from mi_lib.experiments.run import Run, start
 from mi_lib.files import NOTEBOOKS, atomic_path
 
 
@@ -25,26 +25,69 @@ def reproduce(
     only: Sequence[str] = (),
     parameters: Mapping[str, Any] | None = None,
     out: str | Path = "",
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> Path:
-    """Execute notebooks, and return the folder that holds their tables, figures and copies."""
-    notebooks, given = find_notebooks(only), {"profile": profile, "out": out, "seed": 0}
+    """Execute notebooks, and return the folder that holds their tables, figures and copies.
+
+    With `workers` (a local Dask cluster) or `scheduler` (the address of a running one), the
+    notebooks' stored jobs run there first, and the notebooks then find them done.
+    """
+    from mi_lib.experiments import provenance
+    from mi_lib.experiments.plan import data_in, plan
+
+    notebooks, run = find_notebooks(only), _checked_run(profile, parameters, out)
+    if workers is not None and scheduler is not None:
+        raise MiLibError("Give workers or a scheduler, not both.")
+    jobs = {notebook: plan(run.suite, [notebook.name[:2]]) for notebook in notebooks}
+    every_job = [job for planned in jobs.values() for job in planned]
+    # Get the data once, and fail now if some is missing, not hours into the run.
+    missing = {(data.name, data.split): data for data in data_in(*every_job) if data.missing}
+    for data in sorted(missing.values(), key=lambda data: data.downloadable):
+        data.load()
+    if workers is not None or scheduler is not None:
+        from mi_lib.experiments.cluster import join_cluster, local_cluster, run_on
+
+        with join_cluster(scheduler or "") if workers is None else local_cluster(workers) as client:
+            run_on(client, every_job)
+    resolved = {"profile": run.profile.name, "out": str(run.folder), "seed": run.seed}
+    for notebook in notebooks:
+        print(f"{notebook.stem} ({run!r})", file=sys.stderr, flush=True)
+        started = time.monotonic()
+        _execute(notebook, run.folder / "notebooks" / notebook.name, resolved)
+        if jobs[notebook]:
+            provenance.record(run, notebook.stem, jobs[notebook])
+        print(f"  done in {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
+    return run.folder
+
+
+def dry_run(
+    profile: str = "",
+    only: Sequence[str] = (),
+    parameters: Mapping[str, Any] | None = None,
+    out: str | Path = "",
+) -> str:
+    """The jobs that `reproduce` would run, which are cached, what data is missing, and how long."""
+    from mi_lib.experiments.dry_run import describe_plan
+    from mi_lib.experiments.plan import plan
+
+    notebooks, run = find_notebooks(only), _checked_run(profile, parameters, out)
+    return describe_plan(plan(run.suite, [notebook.name[:2] for notebook in notebooks]))
+
+
+def _checked_run(profile: str, parameters: Mapping[str, Any] | None, out: str | Path) -> Run:
+    given = {"profile": profile, "out": out, "seed": 0}
     for name, value in (parameters or {}).items():
         if choose(given, name, "parameter") not in ("", 0, value):
             raise MiLibError(f"{name} is given twice: as {given[name]!r} and as {value!r}.")
         given[name] = value
     run = start(**given)  # type: ignore[arg-type]
-    copies = run.folder / "notebooks"
-    if copies.resolve() == NOTEBOOKS.resolve():
+    if (run.folder / "notebooks").resolve() == NOTEBOOKS.resolve():
         raise MiLibError(
             f"--out {run.folder} would overwrite the source notebooks. Choose another."
         )
-    resolved = {"profile": run.profile.name, "out": str(run.folder), "seed": run.seed}
-    for notebook in notebooks:
-        print(f"{notebook.stem} ({run!r})", file=sys.stderr, flush=True)
-        started = time.monotonic()
-        _execute(notebook, copies / notebook.name, resolved)
-        print(f"  done in {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
-    return run.folder
+    return run
 
 
 def _execute(source: Path, copy: Path, parameters: dict[str, Any]) -> None:

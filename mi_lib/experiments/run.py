@@ -14,20 +14,16 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from mi_lib.experiments.study import Study
+    from mi_lib.experiments.suite import Suite
 
 PROFILE_NAMES = ("smoke", "quick", "standard", "paper")
 
 
 @dataclass(frozen=True)
 class Profile:
-    """A name for a set of data, widths and budgets, which `profiles.py` spells out."""
+    """A name for a set of data, widths and budgets, which `profiles/` spells out."""
 
     name: str
-
-    def studies(self, seed: int) -> dict[str, "Study"]:
-        from mi_lib.experiments.profiles import STUDIES  # imports torch, unlike InstaHide
-
-        return {name: study.seeded(seed) for name, study in STUDIES[self.name].items()}
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,9 +36,15 @@ class Run:
         return f"profile {self.profile.name}, seed {self.seed}"
 
     @property
+    def suite(self) -> "Suite":
+        from mi_lib.experiments.profiles import SUITES  # imports torch, unlike InstaHide
+
+        return SUITES[self.profile.name].seeded(self.seed)
+
+    @property
     def studies(self) -> dict[str, "Study"]:
-        """The profile's experiments: "digits", and "letters" where it has EMNIST."""
-        return self.profile.studies(self.seed)
+        """The handwriting experiments: "digits", and "letters" where the profile has EMNIST."""
+        return self.suite.handwriting
 
     def figure(self, figure: "Figure", name: str) -> None:
         """Stamp the profile on a figure, save it as NAME.png and show it."""

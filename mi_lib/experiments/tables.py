@@ -1,78 +1,68 @@
-"""The paper's tables and our own ablation, as data frames."""
+"""Tables as data frames: measuring their rows, and formatting them for the eye."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
-from mi_lib.experiments.study import Study
-from mi_lib.inversion import Attack, PatchDiffusion, PatchMI
+from mi_lib.experiments.rows import with_controls
+from mi_lib.experiments.study import Row, Study
+from mi_lib.files import STANDARD_RESULTS
+from mi_lib.inversion import Attack
 
-PERCENT = ["acc1", "acc5", "confidence", "evaluator_acc"]
-FORMATS = dict.fromkeys(PERCENT, "{:.1%}") | {"fid": "{:.1f}", "seconds": "{:.0f}"}
-FORMATS |= dict.fromkeys(["precision", "recall", "density", "coverage"], "{:.3f}")
-FORMATS |= dict.fromkeys(["n", "passes"], "{:,.0f}")
+NAMES = ["dataset", "aux", "target", "attack", "setting"]
+SPREAD = ["acc1", "precision", "recall", "coverage", "fid"]
+PERCENT = ["acc1", "acc5", "confidence", "target_acc", "evaluator_acc"]
+FORMATS = dict.fromkeys(PERCENT, "{:.1%}") | {"fid": "{:.1f}", "n": "{:,.0f}", "passes": "{:,.0f}"}
 METRICS = ["acc1", "acc5", "confidence", "precision", "recall", "density", "coverage", "fid"]
+CONTEXT = ["n", "features", "target_acc", "evaluator_acc", "passes"]
+DEFENCE_COLUMNS = ["target_acc", "acc1", "coverage", "fid", "loss_auc", "nearness_auc", "n"]
+
+
+def measure(rows: Iterable[Row]) -> pd.DataFrame:
+    """Run or fetch each row. Rows that differ only in their seed get their standard deviation."""
+    table = pd.DataFrame([row.measure() for row in rows])
+    if table.duplicated(NAMES).any():
+        table = table.join(table.groupby(NAMES)[SPREAD].transform("std").add_suffix("_sd"))
+    return table
 
 
 def compare(study: Study, attacks: Iterable[str] | Mapping[str, Attack]) -> pd.DataFrame:
-    """A row for each named attack, or for each setting → attack, then the two control rows."""
-    if isinstance(attacks, Mapping):
-        rows = [study.row(attack, setting) for setting, attack in attacks.items()]
-    else:
-        rows = [study.row(name) for name in attacks]
-    return pd.DataFrame(rows + study.control_rows())
+    return measure(with_controls(study, attacks))
 
 
-def table1(studies: Iterable[Study]) -> pd.DataFrame:
-    """Every attack on every handwriting target."""
-    parts = [compare(study, [attack.name for attack in study.attacks]) for study in studies]
-    return pd.concat(parts, ignore_index=True)
+def standard(name: str) -> pd.DataFrame:
+    """One of the `standard` profile's tables that come with the library, such as "table1"."""
+    return pd.read_csv(STANDARD_RESULTS / f"{name}.csv")
 
 
-def table2_settings(study: Study) -> dict[str, Attack]:
-    """Patch-MI with and without its two ideas, all on the same budget."""
-    full = study.attack("patch-mi")
-    assert isinstance(full, PatchMI)
-    whole = replace(full, patch=study.target.size, padding=0)
-    return {
-        "whole image": replace(whole, view=None),
-        "whole image + transform": whole,
-        "patches": replace(full, view=None),
-        "patches + transform": full,
-    }
+def over_seeds(table: pd.DataFrame) -> pd.DataFrame:
+    """Rows that differ only in their seed, averaged into one."""
+    how = {name: "mean" if table[name].dtype.kind == "f" else "first" for name in table}
+    return table.groupby(NAMES, sort=False, as_index=False).agg(how)
 
 
-def diffusion_ablation_settings(study: Study) -> dict[str, Attack]:
-    """Patch diffusion with one part changed at a time, all on the study's ablation budget."""
-    full = study.attack("patch-diffusion")
-    assert isinstance(full, PatchDiffusion)
-    full = replace(full, steps=max(2, round(full.steps * study.ablation_scale)))
-    short = replace(full.prior, steps=max(2, round(full.prior.steps * study.ablation_scale**2)))
-    priors = [replace(short, dilations=d) for d in [(0, 0, 0), short.dilations, (1, 2, 4)]]
-    return {
-        "all parts": full,
-        "no statistics": replace(full, statistics_weight=0.0),
-        "no logit term": replace(full, logit_weight=0.0),
-        "no momentum": replace(full, momentum=0.0),
-        "no transform": replace(full, view=None),
-        "gradient skips denoiser": replace(full, through_denoiser=False),
-        "no margin": replace(full, margin=0.0),
-        "no consensus": replace(full, consensus=0.0),
-    } | {f"field {prior.receptive_field} px": replace(full, prior=prior) for prior in priors}
-
-
-def readable(table: pd.DataFrame, published: pd.DataFrame | None = None) -> pd.DataFrame:
-    """A table formatted for the eye, with any `published` rows below ours and marked as such."""
-    labels = ["dataset", "attack", "setting"]
+def readable(
+    table: pd.DataFrame,
+    published: pd.DataFrame | None = None,
+    columns: list[str] = METRICS + CONTEXT,
+) -> pd.DataFrame:
+    """Means ± the deviation over seeds, with any `published` rows below ours and marked as such."""
+    table = over_seeds(table)
+    varying = [name for name in ("aux", "target") if table[name].nunique() > 1]
+    labels = ["dataset", *varying, "attack", "setting"]
     if published is not None:
-        marked = [table.assign(source="this run"), published.assign(source="published")]
+        marked = [table.assign(source="measured"), published.assign(source="published")]
         table, labels = pd.concat(marked, ignore_index=True), ["source", *labels]
-
-    def text(value: Any, column: str) -> str:
-        return "" if pd.isna(value) else FORMATS.get(column, "{}").format(value)
-
-    wanted = [*METRICS, "n", "features", "evaluator_acc", "passes"]
     table = table.set_index(labels)
-    return pd.DataFrame({c: table[c].apply(text, column=c) for c in wanted if c in table})
+    return pd.DataFrame({c: table.apply(_cell, axis=1, column=c) for c in columns if c in table})
+
+
+def _cell(row: pd.Series, column: str) -> str:
+    value, number = row[column], FORMATS.get(column, "{:.3f}").format
+    if pd.isna(value) or isinstance(value, str):
+        return "" if pd.isna(value) else value
+    if pd.notna(row.get(f"{column}_sd")):
+        return f"{number(value)} ± {number(row[f'{column}_sd'])}"
+    if f"{column}_low" in row:
+        return f"{number(value)} [{number(row[f'{column}_low'])}, {number(row[f'{column}_high'])}]"
+    return number(value)
