@@ -13,17 +13,20 @@ from PIL import Image
 
 from mi_lib.experiments.reproduce import find_notebooks, reproduce
 
+LARGEST_COLOUR_PNG = 200_000  # base64 characters
+
 
 def is_debris(output: nbformat.NotebookNode) -> bool:
     return output.get("name") == "stderr" or output.get("data") == {}
 
 
-def shrunk(png: str) -> str:
-    """The same base64 picture, in one channel if it is grey."""
+def shrunk(png: str) -> dict[str, str]:
+    """The same base64 picture: in one channel if it is grey, or as JPEG if it is of photographs."""
     picture, file = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB"), io.BytesIO()
     coloured = np.ptp(np.asarray(picture), axis=2).any()
-    (picture if coloured else picture.convert("L")).save(file, "png", optimize=True)
-    return base64.b64encode(file.getvalue()).decode()
+    kind = "jpeg" if coloured and len(png) > LARGEST_COLOUR_PNG else "png"
+    (picture if coloured else picture.convert("L")).save(file, kind, optimize=True, quality=80)
+    return {f"image/{kind}": base64.b64encode(file.getvalue()).decode()}
 
 
 def main(only: list[str]) -> None:
@@ -39,7 +42,7 @@ def main(only: list[str]) -> None:
                 if "execution_count" in output:
                     output.execution_count = count
                 if "image/png" in output.get("data", {}):
-                    output.data["image/png"] = shrunk(output.data["image/png"])
+                    output.data.update(shrunk(output.data.pop("image/png")))
         nbformat.write(source, path)
 
 
