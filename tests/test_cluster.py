@@ -1,4 +1,5 @@
 import os
+import platform
 import signal
 import socket
 from dataclasses import dataclass, replace
@@ -91,6 +92,20 @@ def test_a_local_cluster_listens_on_loopback_alone_and_needs_its_key(client):
     assert all(address.startswith("tls://127.0.0.1:") for address in addresses)
     with pytest.raises((OSError, TypeError)):
         Client(client.scheduler.address, timeout=1)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
+def test_a_worker_reuses_the_memory_that_it_freed(client):
+    def page_faults():
+        import resource
+
+        counts = []
+        for _ in range(10):
+            torch.ones(2**24)  # 64 MiB, or 16,384 pages
+            counts.append(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt)
+        return counts[-1] - counts[-2]
+
+    assert client.submit(page_faults).result() < 16
 
 
 def test_a_failed_job_gives_its_own_message(client):
