@@ -1,7 +1,6 @@
 """Run a recovery on files: read the arrays, and write recovered.npy with its summary."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -9,19 +8,19 @@ from zipfile import BadZipFile
 import numpy as np
 
 from mi_lib.errors import MiLibError
-from mi_lib.files import atomic_path
+from mi_lib.files import atomic_path, checked_folder
 from mi_lib.instahide.arrays import Floats
 from mi_lib.instahide.gaussian import recover_gaussian
 
 FORMAT_VERSION = 1
-IMAGES, SUMMARY, SHEET = "recovered.npy", "summary.json", "contact_sheet.png"
+FILES = IMAGES, SUMMARY, SHEET = "recovered.npy", "summary.json", "contact_sheet.png"
 
 
 def recover_gaussian_files(
     encodings: Path, out: Path, *, public: Path | None, k_pub: int
 ) -> dict[str, Any]:
     """`recover_gaussian` from files to a folder. Returns the summary."""
-    _check_folder(out, encodings, public)
+    out = checked_folder(out, FILES, [encodings, public])
     rows = read_array(encodings)
     found = recover_gaussian(rows, None if public is None else read_array(public), k_pub=k_pub)
     summary = {
@@ -54,7 +53,7 @@ def recover_image_files(
     from mi_lib.plots import png_bytes, tile
 
     prior = DEFAULT_PRIOR if prior is None else prior
-    _check_folder(out, encodings, labels, Path(prior))
+    out = checked_folder(out, FILES, [encodings, labels, prior])
     found = recover_images(
         read_array(encodings), read_array(labels), epochs=epochs, prior=prior, seed=seed
     )
@@ -96,18 +95,6 @@ def read_array(path: Path) -> Floats:
             f"{path} is not a complete .npy file of numbers; pickles and object arrays are not read"
         ) from error
     raise MiLibError(f"{path} holds the arrays {names}; save the one you mean with numpy.save")
-
-
-def _check_folder(out: Path, *inputs: Path | None) -> None:
-    """Fail before the work, not after it."""
-    existing = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise MiLibError(f"cannot write to {out}: {existing} is not a writable folder")
-    for target in filter(Path.exists, (out / IMAGES, out / SUMMARY, out / SHEET)):
-        if any(path and path.exists() and target.samefile(path) for path in inputs):
-            raise MiLibError(
-                f"{target} is an input and would be overwritten; choose another folder"
-            )
 
 
 def _write(out: Path, images: Floats, summary: dict[str, Any]) -> dict[str, Any]:

@@ -64,7 +64,7 @@ def test_gaussian_files_mark_what_is_unknown(gaussian):
         ("objects.npy --k-pub 0 --out out", "pickles"),
         ("two.npz --k-pub 0 --out out", "holds the arrays"),
         ("y.npy --k-pub 0 --out out", "k_pub = 0"),
-        ("y.npy --k-pub 0 --out y.npy/out", "not a writable folder"),
+        ("y.npy --k-pub 0 --out y.npy/out", "no writable folder"),
     ],
 )
 def test_bad_files_write_nothing(line, message):
@@ -79,7 +79,7 @@ def test_bad_files_write_nothing(line, message):
 
 def test_an_input_is_never_overwritten():
     before = Path("y.npy").rename("recovered.npy").read_bytes()
-    with pytest.raises(MiLibError, match="would be overwritten"):
+    with pytest.raises(MiLibError, match="would replace recovered.npy, an input"):
         run("recovered.npy --public public.npz --k-pub 2 --out .")
     assert Path("recovered.npy").read_bytes() == before
 
