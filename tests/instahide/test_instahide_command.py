@@ -79,7 +79,7 @@ def test_bad_files_write_nothing(line, message):
 
 def test_an_input_is_never_overwritten():
     before = Path("y.npy").rename("recovered.npy").read_bytes()
-    with pytest.raises(MiLibError, match="would replace recovered.npy, an input"):
+    with pytest.raises(MiLibError, match=r"would replace recovered\.npy, an input"):
         run("recovered.npy --public public.npz --k-pub 2 --out .")
     assert Path("recovered.npy").read_bytes() == before
 
