@@ -1,34 +1,30 @@
-"""Checkpoints as people save them: nested, prefixed, in half precision, or from a GPU."""
+"""Fitting a checkpoint to a model: its weights may be nested, prefixed, or there several times."""
 
-import argparse
-import pickle
-import re
 import sys
-import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from pathlib import Path, PosixPath
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from mi_lib.auditing.probes import listed
+from mi_lib.auditing.torch_files import Weights
+from mi_lib.auditing.weight_files import read_weights
 from mi_lib.errors import MiLibError
 
 WRAPPERS = {"module", "_module", "_orig_mod"}  # DataParallel, Opacus and torch.compile
-Weights = dict[str, Tensor]
 
 
 def load_weights(model: nn.Module, path: str | Path, key: str | None = None) -> None:
-    """Fill every weight of `model` from a file, or fail. `key` chooses among several copies."""
+    """Fill every weight of `model` from a file or a Hugging Face folder, or fail.
+
+    `key` chooses among several copies. Nothing in the file is ever run or imported.
+    """
     path = Path(path).expanduser()
-    stored = dict(_flattened(_read(path)))
     state = model.state_dict(keep_vars=True)
     wanted = {_unwrapped(name): name for name in state if isinstance(state[name], Tensor)}
-    found = _best_match(stored, set(wanted), key, path)
+    found = _chosen(read_weights(path), {n: state[full] for n, full in wanted.items()}, key, path)
     for name, tensor in found.items():
         own = state[wanted[name]] if name in wanted else tensor
         if not nn.parameter.is_lazy(own) and own.shape != tensor.shape:
@@ -57,73 +53,86 @@ def load_weights(model: nn.Module, path: str | Path, key: str | None = None) -> 
     model.load_state_dict({wanted[name]: tensor for name, tensor in found.items()}, strict=False)
 
 
-def _read(path: Path) -> Any:
-    if not path.is_file():
-        raise MiLibError(f"The weights {path} are not a file.")
-    try:
-        if path.suffix.lower() == ".safetensors":
-            return load_file(path)
-        with torch.serialization.safe_globals(_plain_data()), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # torch's advice is to unpickle
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged file raises anything from EOFError to KeyError
-        refused = re.search(r"GLOBAL ([\w.]+)", str(error))
-        if isinstance(error, pickle.UnpicklingError) and refused:
-            cause = f"holds a Python object ({refused[1]}), and loading that could run code"
-        else:
-            cause = "is cut off, or is neither a PyTorch state dict nor a .safetensors file"
-        raise MiLibError(
-            f"{path} {cause}. Save the weights with torch.save(model.state_dict(), path)."
-        ) from None
-
-
-def _plain_data() -> list[Any]:
-    """What training scripts keep beside the weights: NumPy scores, and their own options."""
-    rebuilders = [np.float64().__reduce__()[0], np.empty(0).__reduce__()[0]]
-    numpy_1 = [(f, f"numpy.core.multiarray.{f.__name__}") for f in rebuilders]  # type: ignore[union-attr]
-    dtypes = {type(np.dtype(code)) for code in "?bBhHiIlLqQefdU"}
-    return [*rebuilders, *numpy_1, *dtypes, np.dtype, np.ndarray, argparse.Namespace, PosixPath]
-
-
-def _flattened(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Tensor]]:
-    """Every tensor under a dotted name, so that nesting is just one more prefix."""
-    if isinstance(value, Tensor):
-        yield ".".join(path), value
-    elif isinstance(value, Mapping | list | tuple):
-        for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _flattened(item, (*path, str(name)))
-
-
 def _unwrapped(name: str) -> str:
     return ".".join(part for part in name.split(".") if part not in WRAPPERS)
 
 
-def _best_match(stored: Weights, wanted: set[str], key: str | None, path: Path) -> Weights:
-    """The tensors under the prefix that gives the most wanted names, and the fewest others."""
-    under: dict[str, Weights] = defaultdict(dict)
-    for name, tensor in stored.items():
-        parts = name.split(".")
-        if key is None or name.startswith(f"{key}."):
-            for depth in range(len(parts)):
-                under[".".join(parts[:depth])][_unwrapped(".".join(parts[depth:]))] = tensor
-    if not under:
+def _chosen(stored: Weights, own: Weights, key: str | None, path: Path) -> Weights:
+    """The one set of stored tensors that is meant for a model whose state is `own`."""
+    groups = _by_prefix(stored, own)
+    allowed = {p: group for p, group in groups.items() if not key or _is_within(p, key)}
+    if not allowed:
         raise MiLibError(f"{path} holds no tensors{f' under the key {key!r}' if key else ''}.")
-    fits = {prefix: (len(wanted & set(found)), -len(found)) for prefix, found in under.items()}
-    best = max(fits, key=fits.__getitem__)
-    if not fits[best][0]:
-        return under[""]
-    rivals = [
-        prefix
-        for prefix, found in under.items()
-        if set(found) == set(under[best]) >= wanted
-        and not all(torch.equal(found[name], under[best][name]) for name in found)
-    ]
-    if rivals:
+    best = _best_fit(allowed, own)
+    if rivals := _rivals(best, allowed, own):
         raise MiLibError(
             f"{path} holds several sets of weights, under {_some([best, *rivals])}. Name the one "
             "that you will release with --weights-key."
         )
-    return under[best]
+    # An average of the parameters alone runs with the buffers of the model that it followed.
+    others = {p: group for p, group in groups.items() if not _is_within(p, best)}
+    if key and others and (whole := _best_fit(groups, own)) in others:
+        averaged = {name: t for name, t in groups[best].items() if name in own or t.ndim}
+        covered = {id(own[name]) for name in averaged if name in own}
+        rest = {n: t for n, t in groups[whole].items() if n in own and id(own[n]) not in covered}
+        if rest and not _rivals(whole, others, own):
+            return rest | averaged
+    return groups[best]
+
+
+def _by_prefix(stored: Weights, own: Weights) -> dict[str, Weights]:
+    """For each prefix of a stored name, the tensors under it by the rest of their names."""
+    groups: dict[str, Weights] = defaultdict(dict)
+    for name, tensor in stored.items():
+        parts = name.split(".")
+        for depth in range(len(parts)):
+            groups[".".join(parts[:depth])][_unwrapped(".".join(parts[depth:]))] = tensor
+    return {prefix: _named_by_order(group, own) for prefix, group in groups.items()}
+
+
+def _named_by_order(group: Weights, own: Weights) -> Weights:
+    """Averages are often a bare list of the parameters, or of the trained ones. Name those."""
+    if any("." in name or name in own for name in group):
+        return group
+    tensors = [tensor for tensor in group.values() if tensor.ndim]
+    parameters = _parameters(own)
+    for names in (parameters, [name for name in parameters if own[name].requires_grad]):
+        if len(names) > 2 and [t.shape for t in tensors] == [own[name].shape for name in names]:
+            return dict(zip(names, tensors, strict=True))
+    return group
+
+
+def _parameters(own: Weights) -> list[str]:
+    """One name for each parameter, tied or not, that has a shape."""
+    names = {id(t): name for name, t in own.items() if type(t) is nn.Parameter and t.ndim}
+    return list(names.values())
+
+
+def _best_fit(groups: dict[str, Weights], own: Weights) -> str:
+    """The prefix that gives the most wanted names and the fewest others, else the outermost."""
+    fits = {p: (len(own.keys() & group.keys()), -len(group)) for p, group in groups.items()}
+    best = max(fits, key=fits.__getitem__)
+    return best if fits[best][0] else min(groups, key=len)
+
+
+def _rivals(best: str, groups: dict[str, Weights], own: Weights) -> list[str]:
+    """The other prefixes that hold different values for all of the model, or for part of it."""
+    chosen, parameters = groups[best], set(_parameters(own))
+    copies, rivals = [best], []
+    for prefix in sorted(groups, key=len):
+        group = groups[prefix]
+        pairs = [(group[name], chosen[name]) for name in group.keys() & chosen.keys()]
+        is_copy = len(pairs) == len(group) or parameters <= group.keys()
+        if not (pairs and is_copy and all(a.shape == b.shape for a, b in pairs)):
+            continue
+        if not any(_is_within(prefix, copy) for copy in copies):
+            copies.append(prefix)
+            rivals += [] if all(torch.equal(a, b) for a, b in pairs) else [prefix]
+    return rivals
+
+
+def _is_within(prefix: str, outer: str) -> bool:
+    return not outer or f"{prefix}.".startswith(f"{outer}.")
 
 
 def _renamed_by_transformers(model: Any, found: Weights) -> Weights:

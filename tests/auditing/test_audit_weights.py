@@ -1,4 +1,5 @@
 import argparse
+import json
 import re
 import zipfile
 
@@ -45,6 +46,7 @@ SAVES = {
     "lightning": lambda state: {"state_dict": prefixed("net.", state) | {"w": torch.ones(3)}},
     "averaged": lambda state: prefixed("module.", state) | {"n_averaged": torch.tensor(3)},
     "list": lambda state: [state, 7],
+    "namespace": lambda state: argparse.Namespace(weights=state, epoch=3),
     "twice": lambda state: {"last": state, "best": state},
     "half": lambda state: {name: tensor.half() for name, tensor in state.items()},
     "bfloat16": lambda state: {name: tensor.bfloat16() for name, tensor in state.items()},
@@ -121,16 +123,88 @@ def test_a_cut_off_checkpoint_is_named(tmp_path, name, save, kept):
         load_weights(network(), path)
 
 
-def test_objects_are_never_unpickled(tmp_path):
-    class Toucher:
-        def __reduce__(self):
-            return open, (str(tmp_path / "ran"), "w")
+@pytest.mark.parametrize(
+    "average",
+    [
+        lambda model: dict(model.named_parameters()),
+        lambda model: {"decay": torch.tensor(0.9), **dict(model.named_parameters())},
+        lambda model: {"decay": 0.9, "shadow_params": list(model.parameters())},
+        lambda model: {n.replace(".", ""): p for n, p in model.named_parameters()},
+    ],
+)
+def test_an_average_of_the_parameters_is_a_rival_and_takes_the_models_buffers(tmp_path, average):
+    last, averaged, model = network(), network(), network()
+    last(torch.randn(5, 1, 8, 8))
+    torch.save({"model": last.state_dict(), "ema": average(averaged)}, tmp_path / "w.pt")
+    with pytest.raises(MiLibError, match=r"'model', 'ema.*--weights-key"):
+        load_weights(model, tmp_path / "w.pt")
+    load_weights(model, tmp_path / "w.pt", key="ema")
+    expected = dict(last.named_buffers()) | dict(averaged.named_parameters())
+    torch.testing.assert_close(dict(model.state_dict()), expected)
+    assert_loads(tmp_path / "w.pt", last.state_dict(), key="model")
 
-    for content in (network(), {"model": network().state_dict(), "extra": Toucher()}):
-        torch.save(content, tmp_path / "w.pt")
-        with pytest.raises(MiLibError, match="holds a Python object"):
-            load_weights(network(), tmp_path / "w.pt")
-    assert not (tmp_path / "ran").exists()
+
+def test_an_average_of_the_head_alone_is_a_rival(tmp_path):
+    state, head = network().state_dict(), prefixed("3.", network()[3].state_dict())
+    torch.save({"model": state, "ema": head}, tmp_path / "w.pt")
+    with pytest.raises(MiLibError, match="several sets"):
+        load_weights(network(), tmp_path / "w.pt")
+    assert_loads(tmp_path / "w.pt", state | head, key="ema")
+
+
+def test_an_optimisers_state_is_no_rival(tmp_path):
+    model = network()
+    optimiser = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    model(torch.randn(5, 1, 8, 8)).sum().backward()
+    optimiser.step()
+    torch.save({"net": model.state_dict(), "sgd": optimiser.state_dict()}, tmp_path / "w.pt")
+    assert_loads(tmp_path / "w.pt", model.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("entry", "save"), [("model.safetensors", save_file), ("pytorch_model.bin", torch.save)]
+)
+def test_a_folder_loads_whole_or_in_shards(tmp_path, entry, save):
+    with pytest.raises(MiLibError, match="holds none of"):
+        load_weights(network(), tmp_path)
+    state, index = network().state_dict(), tmp_path / f"{entry}.index.json"
+    shards = {name: f"{name[0]}-{entry}" for name in state}
+    for shard in set(shards.values()):
+        save({name: state[name] for name in state if shards[name] == shard}, tmp_path / shard)
+    index.write_text(json.dumps({"weight_map": shards}))
+    assert_loads(tmp_path, state)
+    assert_loads(index, state)
+    (tmp_path / f"3-{entry}").unlink()
+    with pytest.raises(MiLibError, match=f"3-{entry} is missing"):
+        load_weights(network(), tmp_path)
+    index.write_text("[]")
+    with pytest.raises(MiLibError, match="no index of shards"):
+        load_weights(network(), tmp_path)
+    save(state, tmp_path / entry)
+    assert_loads(tmp_path, state)
+    (tmp_path / "adapter_config.json").touch()
+    with pytest.raises(MiLibError, match=r"adapter.*leave out --weights"):
+        load_weights(network(), tmp_path)
+
+
+def test_a_factory_may_load_its_own_weights_and_adapter(tmp_path):
+    base, up, down = network().eval(), torch.randn(4, 2), torch.randn(2, 64)
+    torch.save({"base": base.state_dict(), "up": up, "down": down}, tmp_path / "w.pt")
+    (tmp_path / "lora.py").write_text(
+        "import torch\nfrom torch import nn\n"
+        "class LowRank(nn.Module):\n"
+        "    def forward(self, weight): return weight + (self.up @ self.down).view_as(weight)\n"
+        "def make(model, path):\n"
+        "    saved, adapter = torch.load(path), LowRank()\n"
+        "    model.load_state_dict(saved['base'])\n"
+        "    adapter.up, adapter.down = nn.Parameter(saved['up']), nn.Parameter(saved['down'])\n"
+        "    nn.utils.parametrize.register_parametrization(model[0], 'weight', adapter)\n"
+        "    return model\n"
+    )
+    model = build_model(f"{tmp_path}/lora.py:make", {"model": network(), "path": tmp_path / "w.pt"})
+    base[0].weight.data += (up @ down).view(4, 1, 8, 8)
+    x = torch.rand(5, 1, 8, 8)
+    torch.testing.assert_close(Target(model, (1, 8, 8), precision="fp32")(x), base(x))
 
 
 def test_a_model_file_may_import_its_neighbours_and_parse_arguments(tmp_path):
@@ -191,6 +265,10 @@ def test_a_hugging_face_vit_loads_from_its_own_file_format(tmp_path):
     saved.save_pretrained(tmp_path)
     load_weights(model, tmp_path / "model.safetensors")
     assert_audits(saved, model)
+    saved.save_pretrained(tmp_path / "shards", max_shard_size="5KB")
+    assert len(list(tmp_path.glob("shards/*.safetensors"))) > 1
+    load_weights(from_shards := ViTForImageClassification(config), tmp_path / "shards")
+    torch.testing.assert_close(from_shards.state_dict(), saved.state_dict())
     state = load_file(tmp_path / "model.safetensors")
     del state[next(name for name in state if re.search(r"(query|q_proj)\.weight", name))]
     save_file(state, tmp_path / "short.safetensors")
