@@ -9,7 +9,7 @@ from PIL import Image
 
 from mi_lib.auditing.copies import copied, thumbnails
 from mi_lib.auditing.reference import Reference
-from mi_lib.datasets import ImageSet, load
+from mi_lib.datasets import ImageSet, load, load_named
 from mi_lib.datasets.image_set import fit_picture
 from mi_lib.errors import MiLibError
 from mi_lib.inversion import default_aux
@@ -29,7 +29,7 @@ def choose_auxiliary(
     given: ImageSet | None, channels: int, reference: Reference | None
 ) -> Auxiliary:
     """`given` or the bundled set, less every image that also stands in the user's data."""
-    aux = given or load(default_aux(channels))
+    aux = given or load_named(default_aux(channels))
     shared = (
         copied(thumbnails(aux), reference.thumbnails) if reference else np.zeros(len(aux), bool)
     )

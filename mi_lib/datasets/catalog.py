@@ -1,20 +1,20 @@
-"""The named data sets, and `load`, which takes a name or a path."""
+"""The named data sets."""
 
 import os
 import string
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from mi_lib.datasets import downloads, readers
+from mi_lib.datasets import downloads, hangul, readers
 from mi_lib.datasets.image_set import ImageSet
-from mi_lib.errors import MiLibError
+from mi_lib.datasets.layout import stamp, visible_files
+from mi_lib.errors import MiLibError, choose
 from mi_lib.files import cache_folder
 
 BUNDLED = Path(__file__).parent / "bundled"
-OTHER_SPLITS = {"test", "val", "valid", "validation"}
 # The CIFAR-100 classes that Patch-MI drops for being close to CIFAR-10's (its Figure 6).
 CIFAR10_LOOKALIKES = {
     "aquarium_fish", "bus", "dolphin", "lawn_mower", "leopard", "pickup_truck", "ray", "rocket",
@@ -41,6 +41,8 @@ class Entry:
     outline: Outline
     obtain: Callable[[], downloads.Splits] | None = None
     splits: tuple[str, ...] = ("train", "test")
+    change: Callable[[ImageSet], ImageSet] | None = None  # applied to what is stored
+    stored_as: str | None = None  # the set whose files it shares
 
 
 def _official(name: str, fetch: downloads.Fetch, *archives: str) -> Callable[[], downloads.Splits]:
@@ -48,8 +50,12 @@ def _official(name: str, fetch: downloads.Fetch, *archives: str) -> Callable[[],
 
 
 def _letters_a_to_l() -> downloads.Splits:
-    letters = load("emnist-letters", "test").only_classes(string.ascii_uppercase[:12])
+    letters = load_named("emnist-letters", "test").only_classes(string.ascii_uppercase[:12])
     return {"train": letters.first_per_class(650), "test": letters.first_per_class(150, skip=650)}
+
+
+def _without_lookalikes(images: ImageSet) -> ImageSet:
+    return images.only_classes([c for c in images.class_names if c not in CIFAR10_LOOKALIKES])
 
 
 CATALOG = {
@@ -61,6 +67,19 @@ CATALOG = {
     ),
     "hangul-fonts": Entry(
         "Bundled: Hangul rendered in four Nanum faces", Outline(5000, 1250, 1), splits=("train",)
+    ),
+    "cifar10-2k-grey": Entry(
+        "Bundled: cifar10-2k in grey",
+        Outline(1500, 10, 1),
+        change=lambda photographs: photographs.resized(32, 32, 1),
+        stored_as="cifar10-2k",
+    ),
+    "hangul-fonts-on-white": Entry(
+        "Bundled: hangul-fonts in black on white",
+        Outline(5000, 1250, 1),
+        splits=("train",),
+        change=lambda drawings: replace(drawings, images=255 - drawings.images),
+        stored_as="hangul-fonts",
     ),
     "mnist": Entry(
         "LeCun, Cortes and Burges",
@@ -84,12 +103,14 @@ CATALOG = {
         "Krizhevsky, 2009, less 13 classes that resemble CIFAR-10's",
         Outline(43_500, 87, 3),
         _official("cifar100", downloads.fetch_cifar100, "cifar-100-python.tar.gz"),
+        change=_without_lookalikes,
     ),
     "cifar100-20k": Entry(
         "200 training images of each class of cifar100",
         Outline(17_400, 87, 3),
-        lambda: {"train": load("cifar100").first_per_class(200)},
+        lambda: {"train": load_named("cifar100").first_per_class(200)},
         splits=("train",),
+        change=_without_lookalikes,
     ),
     "omniglot": Entry(
         "Lake et al., 2015, less the Latin alphabet",
@@ -112,6 +133,7 @@ CATALOG = {
 
 def locate(name: str, split: str = "train") -> Path | None:
     """Where a named set lies: in the package, a folder of MI_LIB_DATA, or the cache."""
+    name = (CATALOG[name].stored_as if name in CATALOG else None) or name
     extra = os.environ.get("MI_LIB_DATA", "").split(os.pathsep)
     for root in [
         BUNDLED,
@@ -125,49 +147,14 @@ def locate(name: str, split: str = "train") -> Path | None:
     return None
 
 
-def load(
-    source: str | Path | ImageSet, split: str = "train", folder_size: tuple[int, int] | None = None
-) -> ImageSet:
-    """A named set (downloaded if need be), an npz, HGU1 files, or a folder of pictures.
-
-    A folder's pictures are read at `folder_size` (H, W), or else at the size of the first.
-    """
-    if isinstance(source, ImageSet):
-        return source
-    if not isinstance(source, str | Path):
-        raise MiLibError(
-            f"Give a data set's name, a path or an ImageSet, not a {type(source).__name__}."
-        )
-    if isinstance(source, str) and source in CATALOG:
-        name, path = source, _find_or_obtain(source, split)
-    else:
-        path = Path(source).expanduser()
-        if not source or not path.exists():
-            raise MiLibError(
-                f"{str(source)!r} is neither a file, a folder nor one of: {', '.join(CATALOG)}."
-            )
-        name, path = path.resolve().stem, _split_within(path, split)
-    files = readers.visible_files(path) if path.is_dir() else [path]
-    stats = [(file, file.stat()) for file in files]
-    stamps = hash(tuple((file, stat.st_size, stat.st_ctime_ns) for file, stat in stats))
-    return _read(path.resolve(), name, folder_size if path.is_dir() else None, stamps)
-
-
-def _split_within(path: Path, split: str) -> Path:
-    """SPLIT.npz or SPLIT/ if `path` is laid out in splits, else `path` itself."""
-    folders = {entry.name for entry in path.glob("[!._]*") if entry.is_dir()}
-    # Beside "car" and "ship", a folder named "train" is a class.
-    in_folders = folders == {"train"} or ("train" in folders and folders & OTHER_SPLITS)
-    if not in_folders and not (path / "train.npz").exists():
-        return path
-    found = path / (split if in_folders else f"{split}.npz")
-    if not found.exists():
-        raise MiLibError(f"{path} has no split {split!r}: {found.name} is missing from it.")
-    return found
+def load_named(name: str, split: str = "train") -> ImageSet:
+    """A set of the catalogue, downloaded if need be, whatever the working directory holds."""
+    path = _find_or_obtain(name, split).resolve()
+    return _read(path, name, stamp(visible_files(path)))
 
 
 def _find_or_obtain(name: str, split: str) -> Path:
-    entry = CATALOG[name]
+    entry = choose(CATALOG, name, "data set")
     if split not in entry.splits:
         raise MiLibError(f"{name} has no split {split!r}, only: {', '.join(entry.splits)}.")
     if path := locate(name, split):
@@ -183,15 +170,10 @@ def _find_or_obtain(name: str, split: str) -> Path:
 
 
 @lru_cache(maxsize=8)
-def _read(path: Path, name: str, size: tuple[int, int] | None, _file_stamps: int) -> ImageSet:
-    if readers.hgu1_files(path) or (name == "seri95" and path.is_dir()):
-        found = readers.read_hangul(path, name)
-    elif path.is_dir():
-        found = readers.read_folder(path, name, size)
+def _read(path: Path, name: str, _stamp: int) -> ImageSet:
+    if path.is_dir():
+        images = hangul.read_hangul(path, name)
     else:
-        found = readers.read_npz(path, name)
-    if name in ("cifar100", "cifar100-20k"):
-        found = found.only_classes([c for c in found.class_names if c not in CIFAR10_LOOKALIKES])
-    # Every caller shares this copy.
-    found.images.flags.writeable = found.labels.flags.writeable = False
-    return found
+        images = readers.read_plainly(readers.open_path(path, name))
+    change = CATALOG[name].change
+    return (change(images) if change else images).locked()

@@ -5,13 +5,15 @@ from typing import Literal
 
 import numpy as np
 
-from mi_lib.datasets.catalog import CATALOG, Outline, load, locate
+from mi_lib.datasets.catalog import CATALOG, Outline, load_named, locate
 from mi_lib.datasets.image_set import ImageSet
+from mi_lib.datasets.sources import load
+from mi_lib.errors import MiLibError
 
 
 @dataclass(frozen=True)
 class Data:
-    name: str  # in the catalogue, or a path
+    name: str  # in the catalogue, or else a path: a folder called mnist is "./mnist"
     split: str = "train"
     per_class: int | None = None  # keep only so many images of each class
     classes: tuple[str, ...] = ()  # keep only these, relabelled from 0
@@ -46,13 +48,29 @@ class Data:
         return Outline(kept * min(count // classes, self.per_class or count), kept, channels)
 
     def load(self) -> ImageSet:
-        images = load(self.name, self.split)
+        images = load_named(self.name, self.split) if self.name in CATALOG else self._own()
         if self.part:
             others = np.random.default_rng(0).permutation(len(images)) < len(images) // 6
             images = images.select(others == (self.part == "others"))
         images = images.only_classes(self.classes) if self.classes else images
         images = images if self.per_class is None else images.first_per_class(self.per_class)
         return images if self.side is None else images.resized(self.side, self.side)
+
+    def _own(self) -> ImageSet:
+        size = (self.side, self.side) if self.side else None
+        images = load(self.name, self.split, size)
+        if self.split == "train":
+            return images
+        # Other splits are scored by a model of the first, so they must number its classes alike.
+        train = load(self.name, "train", size).require_labels()
+        present = np.unique(images.require_labels().labels)
+        if strangers := {images.class_names[k] for k in present} - set(train.class_names):
+            raise MiLibError(
+                f"The class {min(strangers)!r} is in the {self.split} split of {self.name}, but "
+                "not in its training split."
+            )
+        same = images.class_names == train.class_names[: len(images.class_names)]
+        return images if same else images.only_classes(train.class_names)
 
     @property
     def fingerprint(self) -> str:

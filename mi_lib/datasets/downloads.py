@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mi_lib.datasets.image_set import ImageSet
-from mi_lib.datasets.readers import read_picture
+from mi_lib.datasets.pictures import open_picture
 from mi_lib.errors import MiLibError
 from mi_lib.files import cache_folder
 
@@ -59,7 +59,7 @@ def fetch_omniglot(root: Path) -> Splits:
         Omniglot(root, background=background, download=True)
     files = [f for f in sorted(root.glob("*/*/*/*/*.png")) if f.parent.parent.name != "Latin"]
     names, labels = np.unique(["/".join(f.parts[-3:-1]) for f in files], return_inverse=True)
-    images = np.stack([255 - np.asarray(read_picture(file))[..., 0] for file in files])
+    images = np.stack([255 - np.asarray(open_picture(file).opened.convert("L")) for file in files])
     return {"train": ImageSet("omniglot", images, labels, tuple(names))}
 
 

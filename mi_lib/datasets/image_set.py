@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from mi_lib.datasets.layout import numbered
 from mi_lib.errors import MiLibError
 from mi_lib.files import atomic_path
+
+MAX_CLASSES = 1_000_000  # larger labels can only be identifiers
 
 
 def to_uint8(images: Any, value_range: tuple[float, float] | None = None) -> np.ndarray:
@@ -40,10 +43,21 @@ def to_uint8(images: Any, value_range: tuple[float, float] | None = None) -> np.
 
 
 def fit_picture(picture: Image.Image, height: int, width: int, channels: int) -> np.ndarray:
-    """One picture as uint8 H×W×C. Every resize in the library is this antialiased bilinear one."""
+    """One picture as uint8 H×W×C, by the antialiased bilinear resize that is our default."""
     picture = picture.convert("L" if channels == 1 else "RGB")
     resized = picture.resize((width, height), Image.Resampling.BILINEAR)
     return np.asarray(resized).reshape(height, width, channels)
+
+
+def as_text(name: object) -> str:
+    return name.decode(errors="replace") if isinstance(name, bytes) else str(name)
+
+
+def missing_labels(name: str) -> MiLibError:
+    return MiLibError(
+        f"{name} has no labels, which are needed here. Give one folder a class, a CSV file of path "
+        "and label, or an npz with an array named 'labels'."
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,6 +66,7 @@ class ImageSet:
     images: np.ndarray
     labels: np.ndarray  # int64, from 0
     class_names: tuple[str, ...] = ()  # by default "0", "1", ...
+    labelled: bool = True  # False if the source had no labels, so that all are 0
 
     def __post_init__(self) -> None:
         images, labels = to_uint8(self.images), np.asarray(self.labels).reshape(-1)
@@ -60,7 +75,10 @@ class ImageSet:
                 f"{self.name} needs one integer label from 0 for each of its {len(images)} "
                 f"images, but has {len(labels)} of type {labels.dtype}."
             )
-        names = tuple(map(str, self.class_names or range(int(labels.max()) + 1)))
+        names = tuple(map(as_text, self.class_names))
+        if not names and labels.max() >= MAX_CLASSES:
+            labels, names = numbered(labels)
+        names = names or tuple(map(str, range(int(labels.max()) + 1)))
         if labels.max() >= len(names):
             raise MiLibError(f"{self.name} has label {labels.max()} but {len(names)} class names.")
         object.__setattr__(self, "images", images)
@@ -112,6 +130,21 @@ class ImageSet:
         """Itself, so that a job takes images in memory where it takes a named `Data`."""
         return self
 
+    def require_labels(self) -> "ImageSet":
+        """Itself, for whoever trains on its labels or scores against them."""
+        if not self.labelled:
+            raise missing_labels(self.name)
+        return self
+
+    def locked(self) -> "ImageSet":
+        """Itself, made read-only, so that every caller can share one copy."""
+        self.images.flags.writeable = self.labels.flags.writeable = False
+        return self
+
+    def picture(self, row: int) -> Image.Image:
+        image = self.images[row]
+        return Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
+
     def select(self, index: np.ndarray | slice) -> "ImageSet":
         return replace(self, images=self.images[index], labels=self.labels[index])
 
@@ -122,6 +155,7 @@ class ImageSet:
 
     def only_classes(self, names: Sequence[str]) -> "ImageSet":
         """The named classes, relabelled from 0 in the order given."""
+        self.require_labels()
         position = {name: label for label, name in enumerate(names)}
         labels = np.array([position.get(name, -1) for name in self.class_names])[self.labels]
         return ImageSet(self.name, self.images[labels >= 0], labels[labels >= 0], tuple(names))
@@ -131,14 +165,12 @@ class ImageSet:
         if shape == self.images.shape[1:]:
             return self
         images = np.empty((len(self), *shape), np.uint8)
-        for row, image in enumerate(self.images):
-            picture = Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
-            images[row] = fit_picture(picture, *shape)
+        for row in range(len(self)):
+            images[row] = fit_picture(self.picture(row), *shape)
         return replace(self, images=images)
 
     def save(self, path: str | Path) -> None:
         """Write the cache format: an npz of `images`, `labels` and `class_names`."""
+        labels: dict[str, Any] = {"labels": self.labels, "class_names": self.class_names}
         with atomic_path(path) as draft, draft.open("wb") as file:
-            np.savez_compressed(
-                file, images=self.images, labels=self.labels, class_names=self.class_names
-            )
+            np.savez_compressed(file, images=self.images, **labels if self.labelled else {})
