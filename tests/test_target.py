@@ -219,7 +219,7 @@ def test_a_pruned_model_works():
         (Small(), {"std": 0}, "positive"),
         (Small().state_dict(), {}, "torch.nn.Module"),
         (nn.Conv2d(3, 3, 1), {}, "row of class scores"),
-        (Small(lambda self, x: (self.plain(x), x)), {}, "returned tuple"),
+        (Small(lambda self, x: "cat"), {}, "returned a str"),
         (Small(lambda self, x: self.plain(x).detach()), {}, "No gradient"),
         (Small(lambda self, x: self.plain(x) / 0), {}, "NaN"),
     ],

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from mi_lib.errors import MiLibError, choose, require_count
 from mi_lib.hardware import default_device, has_native_bf16, random_stream
 from mi_lib.inversion.folding import fold_batch_norms
+from mi_lib.inversion.outputs import Readout, infer_readout
 from mi_lib.inversion.statistics import Moments, Tap, gather, install_taps
 
 MIN_SIDE, MAX_SIDE = 8, 512
@@ -32,20 +33,21 @@ class _ViewAsReshape(TorchFunctionMode):
 class _Runner:
     """A private copy of the model, and the way in which it is run."""
 
-    def __init__(self, model: nn.Module) -> None:
-        self.model = model
+    def __init__(self, model: nn.Module, readout: Readout) -> None:
+        self.model, self.readout = model, readout
         self.taps: list[Tap] = []
         self.layout, self.dtype, self.reshape_views = torch.contiguous_format, torch.float32, False
 
-    def __call__(self, x: Tensor, measure: bool = False) -> tuple[Any, Moments | None]:
+    def __call__(self, x: Tensor, measure: bool = False) -> tuple[Tensor, Moments | None]:
         readings: list[tuple[Tensor, Tensor]] = []
         for tap in self.taps:
             tap.readings = readings if measure else None
         with _ViewAsReshape() if self.reshape_views else nullcontext():
-            output = self.model(x.to(self.dtype, memory_format=self.layout, copy=True))
+            x = x.to(self.dtype, memory_format=self.layout, copy=True)
+            logits = self.readout.logits(self.model, x)
         for tap in self.taps:
             tap.readings = None
-        return getattr(output, "logits", output), gather(readings)
+        return logits, gather(readings)
 
     def tap(self, probe: Tensor) -> None:
         install_taps(self.model)
@@ -79,8 +81,8 @@ class Target:
     copy's outputs and gradients still agree with the plain model's; `speedups` names those kept.
 
     Args:
-        model: maps a batch to logits, log-probabilities, probabilities or one binary logit, bare
-            or as `.logits`.
+        model: maps a batch to a score for each class, or one binary score: logits, probabilities
+            or similarities on any scale, bare or in a dict, tuple or object. See `outputs`.
         input_shape: C, H, W.
         mean, std: the model's own normalisation of [0, 1] pixels; one value, or one a channel.
         precision: "auto" takes bf16 where the hardware has it.
@@ -110,16 +112,20 @@ class Target:
         precisions = {"auto": has_native_bf16(self.device), "fp32": False, "bf16": True}
         bf16 = choose(precisions, precision, "precision")
 
-        self._runner = _Runner(_frozen_copy(model).to(self.device))
+        frozen = _frozen_copy(model).to(self.device)
         coarse = torch.randn(4, self.input_shape[0], 8, 8, generator=random_stream(0)).tanh()
         self._probe = F.interpolate(coarse, self.input_shape[1:], mode="bilinear").to(self.device)
-        self._inspect_output()
+        varied = torch.cat([self._probe, -self._probe, self._probe.sign(), -self._probe.sign()])
+        readout = infer_readout(frozen, self._normalise(varied))
+        self.classes = max(2, readout.width)
+        self._runner = _Runner(frozen, readout)
         self._plain_answer = self._answer(self._runner)
         self.speedups: list[str] = []
         self._adopt(_Runner.tap, tolerance=None)
         if fast:
             tried = [(_Runner.fold, 0.02), (_Runner.channels_last, 0.02)]
-            tried += [(_Runner.bf16, 0.3)] if bf16 else []
+            # In bf16 a probability rounds to 1 from a logit of about 6.
+            tried += [(_Runner.bf16, 0.3)] if bf16 and not readout.inverse else []
             self.speedups = [step.__name__ for step, limit in tried if self._adopt(step, limit)]
 
     @property
@@ -133,8 +139,7 @@ class Target:
     def observe(self, images: Tensor, measure: bool = True) -> tuple[Tensor, Moments | None]:
         """Logits, and the batch's BatchNorm statistics if the model has any."""
         self.passes += len(images)
-        output, moments = self._runner(self._normalise(images), measure)
-        return self._to_logits(output, len(images)), moments
+        return self._runner(self._normalise(images), measure)
 
     def state_dict(self) -> dict[str, int]:
         return {"passes": self.passes}
@@ -145,14 +150,6 @@ class Target:
     def _normalise(self, images: Tensor) -> Tensor:
         return torch.addcmul(self._offset, images, self._gain)
 
-    def _to_logits(self, output: Tensor, count: int) -> Tensor:
-        scores = output.float().reshape(count, -1)
-        binary = scores.shape[1] == 1
-        if self._gives_probabilities:
-            scores = torch.cat([1 - scores, scores], dim=1) if binary else scores
-            return (scores + 1e-30).log()
-        return torch.cat([-scores, scores], dim=1) / 2 if binary else scores
-
     def _per_channel(self, name: str, values: PerChannel) -> Tensor:
         tensor = torch.as_tensor(values, dtype=torch.float32, device=self.device).reshape(-1, 1, 1)
         if len(tensor) not in (1, self.input_shape[0]) or not tensor.isfinite().all():
@@ -162,44 +159,13 @@ class Target:
             )
         return tensor
 
-    def _inspect_output(self) -> None:
-        try:
-            output, _ = self._runner(self._normalise(self._probe).requires_grad_())
-        except Exception as error:
-            raise MiLibError(
-                f"The model fails on a batch of input_shape {self.input_shape} ({error}). "
-                "Check the channels, height and width."
-            ) from error
-        count = len(self._probe)
-        shape = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-        if shape[0] != count or any(side != 1 for side in shape[2:]):
-            raise MiLibError(
-                f"The model must return a row of class scores for each image, but for {count} "
-                f"images of input_shape {self.input_shape} it returned {shape}."
-            )
-        if not output.isfinite().all():
-            raise MiLibError("The model returns NaN or infinity. Check its weights, mean and std.")
-        if not output.requires_grad:
-            raise MiLibError(
-                "No gradient reaches the model's input. Remove no_grad, detach or argmax from "
-                "its forward."
-            )
-        scores = output.reshape(count, -1)
-        if scores.shape[1] == 1:
-            # A lone logit can lie in [0, 1] too, but not for inputs as wild as these.
-            wild, _ = self._runner(torch.cat([self._probe, -self._probe]) * 1e4)
-            self._gives_probabilities = bool(((wild >= 0) & (wild <= 1)).all())
-        else:
-            sums_to_one = (scores.sum(dim=1) - 1).abs().max() < 1e-3
-            self._gives_probabilities = bool(scores.min() >= 0 and sums_to_one)
-        self.classes: int = max(2, scores.shape[1])
-
     def _answer(self, runner: _Runner) -> tuple[Tensor, Tensor]:
-        """The probe's logits, and their gradient along a fixed random direction."""
+        """The probe's logits less any offset, and their gradient along a fixed random direction."""
         probe = self._probe.clone().requires_grad_()
-        logits = self._to_logits(runner(self._normalise(probe))[0], len(probe))
+        logits = runner(self._normalise(probe))[0]
         direction = torch.randn(logits.shape, generator=random_stream(1)).to(logits)
-        return logits.detach(), torch.autograd.grad(logits, probe, direction)[0]
+        (gradient,) = torch.autograd.grad(logits, probe, direction)
+        return (logits - logits.mean(dim=1, keepdim=True)).detach(), gradient
 
     def _adopt(self, change: Callable[[_Runner, Tensor], None], tolerance: float | None) -> bool:
         """Keep `change` if the model still runs, within a relative error of `tolerance`."""
