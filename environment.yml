@@ -22,6 +22,7 @@ dependencies:
   - papermill
   - pillow
   - platformdirs
+  - pydantic>=2.7
   - safetensors
   - scikit-image
   - scikit-learn

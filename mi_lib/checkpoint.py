@@ -1,5 +1,6 @@
 """Loops that survive being killed."""
 
+import logging
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +22,10 @@ class Checkpoint:
         self._path = path
         saved = {"seconds": 0.0, "loops": []}
         if path and path.exists():
-            saved = torch.load(path, map_location="cpu", weights_only=True)
+            try:
+                saved = torch.load(path, map_location="cpu", weights_only=True)
+            except Exception:  # a damaged file raises anything from EOFError to KeyError
+                logging.getLogger("mi_lib").warning(f"{path} is damaged, so its job starts again.")
         self._to_resume: Any = saved["loops"]
         self._running: list[dict[str, Any]] = []
         self._last_save = time.monotonic()

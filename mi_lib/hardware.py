@@ -9,10 +9,22 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from mi_lib.errors import MiLibError
+
 
 def default_device() -> torch.device:
     name = os.environ.get("MI_LIB_DEVICE") or ("cuda" if torch.cuda.is_available() else "cpu")
-    return torch.device(name)
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise MiLibError(
+            f"MI_LIB_DEVICE is {name!r}. Use a name like cpu, cuda or cuda:1."
+        ) from None
+    if device.type != "cpu":
+        count = getattr(getattr(torch, device.type, None), "device_count", lambda: 0)()
+        if (device.index or 0) >= count:
+            raise MiLibError(f"MI_LIB_DEVICE is {name!r}, but torch sees {count} such devices.")
+    return device
 
 
 def has_native_bf16(device: torch.device) -> bool:

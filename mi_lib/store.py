@@ -5,6 +5,8 @@ import hashlib
 import json
 import shutil
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -15,11 +17,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from mi_lib.checkpoint import Checkpoint
+from mi_lib.code_hash import code_hash
 from mi_lib.errors import MiLibError
-from mi_lib.files import atomic_path, cache_folder
+from mi_lib.files import PACKAGE, atomic_path, cache_folder
 from mi_lib.hardware import describe_hardware
 
 FORMAT_VERSION = 1
+RELEASED_CODE = PACKAGE / "released_code.json"
 
 
 class Result(NamedTuple):
@@ -28,22 +32,48 @@ class Result(NamedTuple):
 
 
 def describe(value: Any) -> Any:
-    """A config as JSON values. Data stands in as its fingerprint, so changed data is a new job."""
+    """A config as JSON values.
+
+    Data stands in as its fingerprint, and code that is not the library's released code as its
+    hash. So a change to either makes a new job.
+    """
+    return _describe(value, cache(code_hash))
+
+
+def _describe(value: Any, hash_of_class: Callable[[type], str]) -> Any:
     if hasattr(value, "fingerprint"):
         return {"data": value.fingerprint}
-    if dataclasses.is_dataclass(value):
-        fields = {f.name: describe(getattr(value, f.name)) for f in dataclasses.fields(value)}
-        return {"kind": type(value).__name__, "revision": getattr(value, "revision", 1), **fields}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        described = {"kind": _kind(value), "revision": getattr(value, "revision", 1)}
+        for field in dataclasses.fields(value):
+            setting = getattr(value, field.name)
+            if not (field.metadata.get("added_later") and setting == field.default):
+                described[field.name] = _describe(setting, hash_of_class)
+        code = hash_of_class(type(value))
+        return described if code in released_code().values() else described | {"code hash": code}
     if isinstance(value, tuple | list):
-        return [describe(item) for item in value]
-    return value.item() if isinstance(value, np.generic) else value
+        return [_describe(item, hash_of_class) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    plain = value is None or isinstance(value, str | int | float)
+    return value if plain else {"code hash": code_hash(value)}
+
+
+@cache
+def released_code() -> dict[str, str]:
+    """The hash of each library class whose results its `revision` stands for."""
+    return json.loads(RELEASED_CODE.read_text("utf-8"))
+
+
+def _kind(value: Any) -> str:
+    """Its class's name, or the one under which its results were stored before a renaming."""
+    return str(vars(type(value)).get("stored_as", type(value).__name__))
 
 
 @dataclasses.dataclass(frozen=True)
 class Job(ABC):
     """A frozen config whose result is computed once, and resumed if it was cut short."""
 
-    # Raise it when the same settings start to give another result. Attacks have one too.
+    # Raise it before releasing code that gives other results. Attacks have one too.
     revision: ClassVar[int] = 1
 
     @abstractmethod
@@ -58,7 +88,7 @@ class Job(ABC):
     def path(self) -> Path:
         config = json.dumps([FORMAT_VERSION, describe(self)], sort_keys=True)
         key = hashlib.sha256(config.encode()).hexdigest()[:24]
-        return cache_folder() / "store" / type(self).__name__ / f"{key}.safetensors"
+        return cache_folder() / "store" / _kind(self) / f"{key}.safetensors"
 
     def result(self) -> Result:
         return read_result(self.ensure())

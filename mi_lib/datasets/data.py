@@ -17,7 +17,7 @@ class Data:
     split: str = "train"
     per_class: int | None = None  # keep only so many images of each class
     classes: tuple[str, ...] = ()  # keep only these, relabelled from 0
-    side: int | None = None  # resize to a square
+    side: int | tuple[int, int] | None = None  # resize to a square, or to a height and width
     # A fixed random 5:1 cut. Unlike official splits, its sides differ in nothing but chance.
     part: Literal["members", "others"] | None = None
     note: str = ""  # for the title, such as "toy"
@@ -54,15 +54,18 @@ class Data:
             images = images.select(others == (self.part == "others"))
         images = images.only_classes(self.classes) if self.classes else images
         images = images if self.per_class is None else images.first_per_class(self.per_class)
-        return images if self.side is None else images.resized(self.side, self.side)
+        return images.resized(*self._size) if self._size else images
+
+    @property
+    def _size(self) -> tuple[int, int] | None:
+        return (self.side, self.side) if isinstance(self.side, int) else self.side
 
     def _own(self) -> ImageSet:
-        size = (self.side, self.side) if self.side else None
-        images = load(self.name, self.split, size)
+        images = load(self.name, self.split, self._size)
         if self.split == "train":
             return images
         # Other splits are scored by a model of the first, so they must number its classes alike.
-        train = load(self.name, "train", size).require_labels()
+        train = load(self.name, "train", self._size).require_labels()
         present = np.unique(images.require_labels().labels)
         if strangers := {images.class_names[k] for k in present} - set(train.class_names):
             raise MiLibError(

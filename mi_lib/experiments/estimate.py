@@ -9,9 +9,8 @@ import numpy as np
 
 from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import Data, ImageSet
-from mi_lib.experiments.jobs import Images, InceptionFeatures, Invert, Unrelated
+from mi_lib.experiments.jobs import Images, Invert, PretrainedFeatures, Unrelated
 from mi_lib.hardware import default_device, random_stream
-from mi_lib.inversion import VMI, PatchMI
 from mi_lib.models import Schedule, TrainClassifier, build_classifier
 from mi_lib.models.defences import TrainFolded, TrainPrivately
 from mi_lib.models.denoiser import TrainDenoiser
@@ -25,7 +24,7 @@ INCEPTION_IMAGE = 3.4  # of a full-width ResNet-18: 5.7 against 3 × 0.56 billio
 
 
 def estimate_seconds(job: Job) -> float:
-    """Scoring takes seconds, and counts as nothing."""
+    """Scoring takes seconds, and counts as nothing. So do attacks on a model that is given."""
     match job:
         case TrainFolded():
             return 0.0
@@ -33,9 +32,9 @@ def estimate_seconds(job: Job) -> float:
             images = job.schedule.epochs * job.data.outline.images
             dearer = PRIVATE_IMAGE if isinstance(job, TrainPrivately) else 1
             return dearer * images * _per_image(job.architecture, job.width)
-        case Invert(target=target):
+        case Invert(target=TrainClassifier() as target):
             return PASS * planned_passes(job) * _per_image(target.architecture, target.width)
-        case InceptionFeatures():
+        case PretrainedFeatures():
             return INCEPTION_IMAGE * _count(job.images) * _per_image("resnet18", 1.0)
         case TrainDCGAN() | TrainDenoiser():
             brief = replace(job, aux=_noise(16), settings=replace(job.settings, steps=3))  # type: ignore[arg-type]
@@ -45,20 +44,17 @@ def estimate_seconds(job: Job) -> float:
 
 def planned_passes(job: Invert) -> int:
     """Images sent through the target, less any that only fill a batch for the statistics."""
-    attack, classes = job.attack, job.target.data.outline.classes
-    settings, images = vars(attack), classes * job.per_class
-    if isinstance(attack, PatchMI):
-        images = attack.batch_size * (1 if attack.conditional else classes)
-    elif isinstance(attack, VMI):
-        images = attack.batch_size * classes
-    views = 1 + settings.get("view_share", 1) if settings.get("view") else 1
-    return round(settings["steps"] * images * views)
+    attack = job.attack
+    images = attack.images_a_step(len(job.attacked), job.per_class)
+    terms = attack.loss_terms(photographs=False)  # the data may be missing, and changes no count
+    views = 1 + sum(term.extra_passes for term in terms if term.weight)
+    return round(getattr(attack, "steps", 1) * images * views)
 
 
 def _count(images: Images) -> int:
     match images:
         case Invert():
-            return images.per_class * images.target.data.outline.classes
+            return images.per_class * len(images.attacked)
         case Unrelated():
             return _count(images.like)
         case Data():

@@ -1,6 +1,6 @@
 """The stored steps of an experiment: attacking, extracting features and scoring."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -9,31 +9,45 @@ import torch
 from mi_lib import metrics
 from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import Data, ImageSet
+from mi_lib.experiments.given_model import GivenModel
 from mi_lib.inversion import Attack, Reconstructions, Target
+from mi_lib.metrics.extractors import PRETRAINED, TrainedEvaluator
+from mi_lib.metrics.features import map_batches
 from mi_lib.models import TrainClassifier
+from mi_lib.settings import added_later
 from mi_lib.store import Job, Result
 
+Victim = TrainClassifier | GivenModel
 Features = Literal["evaluator", "inception"]
-MEMBER_TEST_IMAGES = 10_000  # on each side, at most
+MEMBERSHIP_IMAGES = 10_000  # on each side, at most
 
 
 @dataclass(frozen=True)
 class Invert(Job):
-    target: TrainClassifier
-    aux: Data
+    target: Victim
+    aux: Data | ImageSet
     attack: Attack
     per_class: int
     seed: int
+    classes: tuple[int, ...] = added_later(())  # all, if empty
+
+    @property
+    def attacked(self) -> tuple[int, ...]:
+        return self.classes or tuple(range(self.target.data.outline.classes))
 
     def needs(self) -> list[Job]:
-        return [self.target, *self.attack.priors(self.aux, self.target.input_shape)]
+        return [*super().needs(), *self.attack.priors(self.aux, self.target.input_shape)]
 
     def compute(self, checkpoint: Checkpoint) -> Result:
-        target = Target(self.target.model(), self.target.input_shape)
+        victim = self.target
+        target = Target(victim.model(), victim.input_shape, victim.mean, victim.std)
+        label_of = {victim.outputs[label]: label for label in self.attacked}
         found = self.attack(
-            target, self.aux.load(), per_class=self.per_class, seed=self.seed, checkpoint=checkpoint
-        )
-        tensors = {"images": torch.tensor(found.images), "labels": torch.tensor(found.labels)}
+            target, self.aux.load(), per_class=self.per_class, classes=list(label_of),
+            seed=self.seed, checkpoint=checkpoint,
+        )  # fmt: skip
+        labels, order = torch.tensor([label_of[y] for y in found.labels]).sort(stable=True)
+        tensors = {"images": torch.tensor(found.images)[order], "labels": labels}
         return Result(tensors, {"passes": found.passes, "notes": found.notes})
 
     def reconstructions(self) -> Reconstructions:
@@ -52,7 +66,7 @@ class Invert(Job):
 class Unrelated:
     """Auxiliary images, dressed in the shape and the labels of `like`."""
 
-    aux: Data
+    aux: Data | ImageSet
     like: Data
 
     def load(self) -> ImageSet:
@@ -68,23 +82,36 @@ Images = ImageSet | Data | Unrelated | Invert
 
 
 @dataclass(frozen=True)
-class InceptionFeatures(Job):
+class PretrainedFeatures(Job):
+    stored_as = "InceptionFeatures"
     images: Images
+    network: str = added_later("inception")
 
     def compute(self, checkpoint: Checkpoint) -> Result:
-        features = metrics.inception_features(self.images.load().images, checkpoint)
+        features, _ = PRETRAINED[self.network](self.images.load(), checkpoint)
         return Result({"features": torch.from_numpy(features)}, {})
+
+
+def class_logits(victim: Victim, images: ImageSet) -> np.ndarray:
+    """The logits of the classes of its data."""
+    channels, height, width = victim.input_shape
+    pixels = images.resized(height, width, channels).images
+    if isinstance(victim, TrainClassifier):
+        return metrics.classifier_outputs(victim.model(), pixels)[0]
+    exact = Target(victim.model(), victim.input_shape, victim.mean, victim.std, precision="fp32")
+    batch_size = max(8, 100 * 32**2 // (height * width))
+    logits = map_batches(exact, pixels, exact.classes, batch_size, Checkpoint())
+    return logits[:, list(victim.outputs)].numpy()
 
 
 @dataclass(frozen=True)
 class HeldOutAccuracy(Job):
-    classifier: TrainClassifier
+    classifier: Victim
     data: Data
 
     def compute(self, checkpoint: Checkpoint) -> Result:
-        data = self.data.load().resized(*self.classifier.input_shape[1:])
-        logits, _ = metrics.classifier_outputs(self.classifier.model(), data.images)
-        return Result({}, metrics.accuracies(logits, data.labels))
+        data = self.data.load()
+        return Result({}, metrics.accuracies(class_logits(self.classifier, data), data.labels))
 
 
 @dataclass(frozen=True)
@@ -96,56 +123,57 @@ class Score(Job):
     reference: Images
     evaluator: TrainClassifier
     features: Features
+    classes: tuple[int, ...] = added_later(())  # all, if empty
 
     def needs(self) -> list[Job]:
-        sets = (self.images, self.reference) if self.features == "inception" else ()
-        return [*super().needs(), *map(InceptionFeatures, sets)]
+        sets = (self.images, self.reference) if self.features in PRETRAINED else ()
+        return [*super().needs(), *(PretrainedFeatures(each, self.features) for each in sets)]
 
     def compute(self, checkpoint: Checkpoint) -> Result:
-        evaluator, judged = self.evaluator.model(), self.images.load()
-        reference = self.reference.load()
-        logits, fake = metrics.classifier_outputs(evaluator, judged.images)
-        if self.features == "inception":
-            fake, real = _inception(self.images), _inception(self.reference)
-        else:
-            _, real = metrics.classifier_outputs(evaluator, reference.images)
-        scores = {"n": len(judged)} | metrics.accuracies(logits, judged.labels)
-        scores |= metrics.prdc_per_class(real, reference.labels, fake, judged.labels)
-        return Result({}, {"scores": scores | {"fid": metrics.frechet_distance(real, fake)}})
+        judged, real = self._evaluation(self.images), self._evaluation(self.reference)
+        if self.classes:
+            judged = judged.select(np.isin(judged.labels, self.classes))
+        return Result({}, {"scores": asdict(metrics.score(judged, real))})
 
+    def scores(self) -> metrics.Scores:
+        return metrics.Scores(**self.result().info["scores"])
 
-def _inception(images: Images) -> np.ndarray:
-    return InceptionFeatures(images).result().tensors["features"].numpy()
+    def _evaluation(self, images: Images) -> metrics.Evaluation:
+        evaluator = TrainedEvaluator(self.evaluator.model(), self.evaluator.input_shape)
+        evaluation = metrics.evaluate(images.load(), evaluator)
+        if self.features not in PRETRAINED:
+            return evaluation
+        features = PretrainedFeatures(images, self.features).result().tensors["features"]
+        return evaluation.in_space(PRETRAINED[self.features].space, features.numpy())
 
 
 @dataclass(frozen=True)
-class MemberTests(Job):
+class MembershipInference(Job):
     """Can the target's loss, or nearness to a reconstruction, tell its images from `held_out`?"""
 
+    stored_as = "MemberTests"
     attack: Invert
     held_out: Data
 
     def compute(self, checkpoint: Checkpoint) -> Result:
         target, rng = self.attack.target, np.random.default_rng(0)
-        members, others = (
-            images.select(rng.permutation(len(images))[:MEMBER_TEST_IMAGES]).resized(
-                target.size, target.size
-            )
+        channels, height, width = target.input_shape
+        samples = (
+            images.select(rng.permutation(len(images))[:MEMBERSHIP_IMAGES])
             for images in (target.data.load(), self.held_out.load())
         )
-        logits = [
-            metrics.classifier_outputs(target.model(), s.images)[0] for s in (members, others)
-        ]
+        members, non_members = (sample.resized(height, width, channels) for sample in samples)
+        logits = [class_logits(target, images) for images in (members, non_members)]
         tests = {
             "loss_auc": metrics.loss_threshold_auc(
-                logits[0], members.labels, logits[1], others.labels
+                logits[0], members.labels, logits[1], non_members.labels
             ),
             "nearness_auc": metrics.nearness_auc(
                 self.attack.load().images,
                 members.images,
-                others.images,
+                non_members.images,
                 members.labels,
-                others.labels,
+                non_members.labels,
             ),
         }
         scores = {

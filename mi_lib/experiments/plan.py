@@ -1,60 +1,70 @@
-"""The stored jobs behind each notebook, listed without running any or downloading anything."""
+"""The stored jobs behind a notebook, read from its own cells without running any of them."""
 
-from collections.abc import Callable, Iterable, Iterator
+import ast
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+import cloudpickle
+import nbformat
+
 from mi_lib.datasets import Data
-from mi_lib.experiments import rows
+from mi_lib.errors import MiLibError
 from mi_lib.experiments.jobs import (
     HeldOutAccuracy,
-    InceptionFeatures,
     Invert,
-    MemberTests,
+    MembershipInference,
+    PretrainedFeatures,
     Score,
     Unrelated,
 )
-from mi_lib.experiments.study import Row
-from mi_lib.experiments.suite import Suite
+from mi_lib.experiments.rows import Row
+from mi_lib.experiments.run import Run
 from mi_lib.models import TrainClassifier
 from mi_lib.models.denoiser import TrainDenoiser
 from mi_lib.models.gan import TrainDCGAN
 from mi_lib.store import Job
 
-
-def _jobs(*tables: list[Row]) -> list[Job]:
-    return [job for table in tables for row in table for job in row.jobs()]
+TAG = "plan"  # of the cells that define rows and jobs, and run none
 
 
-def _on_digits(suite: Suite, *attacks: str) -> list[Row]:
-    return rows.with_controls(suite.handwriting["digits"], attacks)
+def plan(notebook: Path, run: Run) -> list[Job]:
+    """Every job that the notebook's tagged cells define, in an order in which they can run."""
+    return in_order(_jobs_in(definitions(notebook, run)))
 
 
-JOBS_OF_NOTEBOOK: dict[str, Callable[[Suite], list[Job]]] = {
-    "00": lambda suite: _jobs(_on_digits(suite, "patch-diffusion")),
-    "02": lambda suite: [
-        study.held_out(classifier)
-        for study in suite.handwriting.values()
-        for classifier in (study.target, study.evaluator)
-    ],
-    "03": lambda suite: _jobs(_on_digits(suite, *rows.BASELINES)),
-    "04": lambda suite: [
-        *(row.study.job(row.source) for row in rows.figure3(suite)),
-        *_jobs(_on_digits(suite, "patch-mi")),
-    ],
-    "05": lambda suite: _jobs(
-        _on_digits(suite, *rows.PATCH_ATTACKS), rows.diffusion_ablation(suite)
-    ),
-    "06": lambda suite: _jobs(rows.table1(suite), rows.table2(suite)),
-    "07": lambda suite: _jobs(rows.table3(suite), rows.table4(suite), rows.table5(suite)),
-    "08": lambda suite: _jobs(rows.defences(suite)),
-}
+def definitions(notebook: Path, run: Run) -> dict[str, Any]:
+    """The variables that the notebook's tagged cells leave behind."""
+    module = sys.modules[f"notebook_{notebook.stem}"] = ModuleType(f"notebook_{notebook.stem}")
+    cloudpickle.register_pickle_by_value(module)  # workers cannot import an attack defined there
+    vars(module).update(run.parameters)
+    cells = nbformat.read(notebook, 4).cells
+    for cell in (c for c in cells if c.cell_type == "code" and TAG in c.metadata.get("tags", [])):
+        try:
+            # One statement at a time, as IPython does, so that the code's hash is the same.
+            for statement in ast.parse(cell.source).body:
+                exec(compile(ast.Module([statement], []), notebook.name, "exec"), vars(module))
+        except MiLibError:
+            raise
+        except Exception as error:
+            raise MiLibError(
+                f"A cell tagged {TAG!r} in {notebook.name} fails ({type(error).__name__}: {error})."
+                " Such cells run without the others, so tag those that it depends on."
+            ) from error
+    return {name: value for name, value in vars(module).items() if not name.startswith("__")}
 
 
-def plan(suite: Suite, notebooks: Iterable[str]) -> list[Job]:
-    """Every job that these numbered notebooks ask for, in an order in which they can run."""
-    planned = [number for number in notebooks if number in JOBS_OF_NOTEBOOK]
-    return in_order(job for number in planned for job in JOBS_OF_NOTEBOOK[number](suite))
+def _jobs_in(value: Any) -> Iterator[Job]:
+    if isinstance(value, Row):
+        yield from value.jobs()
+    elif isinstance(value, Job):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _jobs_in(item)
 
 
 def in_order(jobs: Iterable[Job]) -> list[Job]:
@@ -91,13 +101,15 @@ def label(value: Any) -> str:
         case TrainDCGAN() | TrainDenoiser():
             return f"{value.settings.steps:,} steps on {label(value.aux)}"
         case Invert(attack=attack):
-            budget = f"{vars(attack)['steps']:,} steps, seed {value.seed}"
+            steps = f"{attack.steps:,} steps, " if hasattr(attack, "steps") else ""
+            classes = f"{len(value.classes)} classes, " if value.classes else ""
+            budget = f"{steps}{classes}seed {value.seed}"
             return f"{attack.name} ({budget}) from {label(value.aux)} against {label(value.target)}"
-        case Score() | InceptionFeatures():
+        case Score() | PretrainedFeatures():
             return label(value.images)
         case HeldOutAccuracy():
             return label(value.classifier)
-        case MemberTests():
+        case MembershipInference():
             return label(value.attack)
         case Unrelated():
             return label(value.aux)

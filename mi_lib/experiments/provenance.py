@@ -10,20 +10,37 @@ from typing import Any
 
 from mi_lib import __version__
 from mi_lib.datasets import Data
+from mi_lib.errors import MiLibError
 from mi_lib.experiments.plan import data_in, label
 from mi_lib.experiments.run import Run
 from mi_lib.files import atomic_path
 from mi_lib.store import Job, describe
 
-FORMAT_VERSION = 1
+FILE, FORMAT_VERSION = "provenance.json", 1
 PACKAGES = ("torch", "numpy", "scipy", "timm", "opacus")
 MAKERS = ("Train", "Invert")  # the kinds of job whose settings a table's columns do not show
 
 
+def recorded(run: Run) -> dict[str, Any]:
+    """The notebooks in the run's folder so far. A file that is not ours is never replaced."""
+    path = run.folder / FILE
+    if not path.exists():
+        return {}
+    try:
+        whole = json.loads(path.read_bytes())
+        if whole["format"] == FORMAT_VERSION:
+            return dict(whole["notebooks"])
+    except (ValueError, KeyError, TypeError):
+        pass
+    raise MiLibError(
+        f"{path} is damaged, or is not mi-lib's format {FORMAT_VERSION}. Move it away, or choose "
+        "another folder."
+    )
+
+
 def record(run: Run, notebook: str, jobs: Sequence[Job]) -> None:
     """Add one notebook's finished jobs to the run's folder, beside those of other notebooks."""
-    path = run.folder / "provenance.json"
-    notebooks = json.loads(path.read_text("utf-8"))["notebooks"] if path.exists() else {}
+    notebooks = recorded(run)
     sets = sorted({(data.name, data.split) for data in data_in(*jobs)})
     notebooks[notebook] = {
         "profile": run.profile.name,
@@ -35,7 +52,7 @@ def record(run: Run, notebook: str, jobs: Sequence[Job]) -> None:
         "jobs": {j.path.stem: _entry(j) for j in jobs if type(j).__name__.startswith(MAKERS)},
     }
     whole = {"format": FORMAT_VERSION, "notebooks": dict(sorted(notebooks.items()))}
-    with atomic_path(path) as draft:
+    with atomic_path(run.folder / FILE) as draft:
         draft.write_text(json.dumps(whole, indent=1, ensure_ascii=False) + "\n", "utf-8")
 
 

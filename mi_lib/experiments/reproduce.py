@@ -40,7 +40,8 @@ def reproduce(
     notebooks, run = find_notebooks(only), _checked_run(profile, parameters, out)
     if workers is not None and scheduler is not None:
         raise MiLibError("Give workers or a scheduler, not both.")
-    jobs = {notebook: plan(run.suite, [notebook.name[:2]]) for notebook in notebooks}
+    provenance.recorded(run)  # a file in the way stops the run now, not after the work
+    jobs = {notebook: plan(notebook, run) for notebook in notebooks}
     every_job = [job for planned in jobs.values() for job in planned]
     # Get the data once, and fail now if some is missing, not hours into the run.
     missing = {(data.name, data.split): data for data in data_in(*every_job) if data.missing}
@@ -51,11 +52,10 @@ def reproduce(
 
         with join_cluster(scheduler or "") if workers is None else local_cluster(workers) as client:
             run_on(client, every_job)
-    resolved = {"profile": run.profile.name, "out": str(run.folder), "seed": run.seed}
     for notebook in notebooks:
         print(f"{notebook.stem} ({run!r})", file=sys.stderr, flush=True)
         started = time.monotonic()
-        _execute(notebook, run.folder / "notebooks" / notebook.name, resolved)
+        _execute(notebook, run.folder / "notebooks" / notebook.name, run.parameters)
         if jobs[notebook]:
             provenance.record(run, notebook.stem, jobs[notebook])
         print(f"  done in {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
@@ -70,10 +70,10 @@ def dry_run(
 ) -> str:
     """The jobs that `reproduce` would run, which are cached, what data is missing, and how long."""
     from mi_lib.experiments.dry_run import describe_plan
-    from mi_lib.experiments.plan import plan
+    from mi_lib.experiments.plan import in_order, plan
 
     notebooks, run = find_notebooks(only), _checked_run(profile, parameters, out)
-    return describe_plan(plan(run.suite, [notebook.name[:2] for notebook in notebooks]))
+    return describe_plan(in_order(job for notebook in notebooks for job in plan(notebook, run)))
 
 
 def _checked_run(profile: str, parameters: Mapping[str, Any] | None, out: str | Path) -> Run:

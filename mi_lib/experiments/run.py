@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mi_lib.errors import MiLibError, choose, require_count
-from mi_lib.files import atomic_path, results_folder
+from mi_lib.errors import choose, require_count
+from mi_lib.files import atomic_path, checked_folder, results_folder
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,6 +34,11 @@ class Run:
 
     def __repr__(self) -> str:
         return f"profile {self.profile.name}, seed {self.seed}"
+
+    @property
+    def parameters(self) -> dict[str, str | int]:
+        """Those that give a notebook this run."""
+        return {"profile": self.profile.name, "out": str(self.folder), "seed": self.seed}
 
     @property
     def suite(self) -> "Suite":
@@ -77,6 +82,6 @@ def start(profile: str = "", out: str | Path = "", seed: int = 0) -> Run:
     require_count("seed", seed, least=0)
     # papermill hands over `-p out 2027` as a number.
     folder = results_folder(name, str(out))
-    if folder.exists() and not folder.is_dir():
-        raise MiLibError(f"out must be a folder, but {folder} is a file.")
-    return Run(Profile(name), seed, folder)
+    if out == "" and name == "standard" and (folder.parent.parent / "mi_lib").is_dir():
+        folder = folder.with_name("standard-rerun")  # a checkout's own are replaced only by name
+    return Run(Profile(name), seed, checked_folder(folder, ()))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from mi_lib.datasets import Data
+from mi_lib.experiments.rows import Row
 from mi_lib.experiments.study import Study
 from mi_lib.models import Schedule, TrainClassifier
 
@@ -15,11 +16,19 @@ class Suite:
     undefended: Study  # each defence changes this study's target
     private_schedule: Schedule  # of DP-SGD
 
+    curve_steps: tuple[int, ...]  # the budgets at which Patch-MI's progress is measured
+    every_class: bool = True  # or Patch-MI attacks only a study's few classes, in every table
+
     # What Table I adds to the paper's rows, on digits.
     seeds: int = 1
-    variations: bool = False  # baselines with the transform, eq. 15 alone, and a long Patch-MI
+    variations: bool = False  # baselines with more help, and a long run of our variant
     other_aux: Data | None = None
     wide_target: TrainClassifier | None = None
+
+    def row(self, study: Study, attack: str) -> Row:
+        """An attack's headline row."""
+        sparing = attack == "patch-mi" and not self.every_class
+        return Row(study.on_few_classes() if sparing else study, attack)
 
     def seeded(self, seed: int) -> "Suite":
         return replace(

@@ -9,27 +9,39 @@ from typing import Any
 from torch import nn
 
 from mi_lib.datasets import ImageSet, load
-from mi_lib.errors import choose
+from mi_lib.errors import MiLibError, choose
 from mi_lib.inversion.attack import Attack, Reconstructions
 from mi_lib.inversion.bmi import BMI
+from mi_lib.inversion.deepinversion import DeepInversion
 from mi_lib.inversion.gmi import GMI
 from mi_lib.inversion.patch_diffusion import PatchDiffusion
 from mi_lib.inversion.patch_mi import PatchMI
+from mi_lib.inversion.patch_mi_plus import PatchMIPlus
 from mi_lib.inversion.target import PerChannel, Target
 from mi_lib.inversion.vmi import VMI
+from mi_lib.user_code import load_object
 
 ATTACKS: dict[str, type[Attack]] = {
     "bmi": BMI,
     "gmi": GMI,
     "vmi": VMI,
+    "deepinversion": DeepInversion,
     "patch-mi": PatchMI,
+    "patch-mi-plus": PatchMIPlus,
     "patch-diffusion": PatchDiffusion,
 }
 
 
 def make_attack(attack: str | Attack, **settings: Any) -> Attack:
-    """An attack, by name or as given, with some of its settings changed."""
-    base = attack if isinstance(attack, Attack) else choose(ATTACKS, attack, "attack")()
+    """An attack, by name, as FILE.py:NAME or as given, with some of its settings changed."""
+    found: Any = attack
+    if isinstance(attack, str):
+        found = (
+            load_object(attack, "attack") if ":" in attack else choose(ATTACKS, attack, "attack")
+        )
+    base = found() if isinstance(found, type) and issubclass(found, Attack) else found
+    if not isinstance(base, Attack):
+        raise MiLibError(f"{attack} is no attack. Subclass mi_lib.inversion.Attack.")
     for name in settings:
         choose({field.name: field for field in fields(base)}, name, f"{base.name} setting")
     return replace(base, **settings)
@@ -61,7 +73,7 @@ def invert(
         mean, std: the model's own normalisation of [0, 1] pixels; one value, or one a channel.
         aux: the attacker's images, as a name, a path or an `ImageSet`. By default the bundled
             Hangul for a grey model and the bundled photographs for a colour one.
-        attack: a name in `ATTACKS`, or an `Attack`.
+        attack: a name in `ATTACKS`, FILE.py:NAME, or an `Attack`.
         per_class: how many images to draw of each class.
         classes: the class numbers to attack; all by default.
         settings: the attack's own fields, such as `steps`.

@@ -1,12 +1,10 @@
-"""What all attacks share: checked settings, balanced labels, batching and resuming."""
+"""What all attacks share: checked settings, loss terms, balanced labels, batching and resuming."""
 
 import math
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
-from numbers import Real
-from typing import ClassVar, Literal, get_args, get_origin
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -16,13 +14,15 @@ from mi_lib import plots
 from mi_lib.checkpoint import Checkpoint, require_finite
 from mi_lib.datasets import Data, ImageSet
 from mi_lib.datasets.tensors import to_images
-from mi_lib.errors import MiLibError, choose, require_count
+from mi_lib.errors import MiLibError, require_count
 from mi_lib.hardware import random_stream
+from mi_lib.inversion.losses import Identity, Term
+from mi_lib.inversion.objective import Objective
 from mi_lib.inversion.target import Target
+from mi_lib.settings import Count, Settings, added_later
 from mi_lib.store import Job
 
 MAX_OUTPUT_BYTES = 8 * 2**30
-FRACTIONS = {"view_share", "real_label", "momentum"}  # settings that may not exceed 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,32 +48,40 @@ class Scene:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attack(ABC):
+class Attack(Settings, ABC):
     """Settings, and a way to draw images of given classes. Subclasses write `draw`."""
 
     name: ClassVar[str]
     revision: ClassVar[int] = 1
-    uses_statistics: ClassVar[bool] = False
-    batch_size: int = 100
+    batch_size: Count = 100
+    terms: tuple[Term, ...] = added_later(())
 
-    def __post_init__(self) -> None:
-        for setting in fields(self):
-            name, kind, value = setting.name, setting.type, getattr(self, setting.name)
-            if kind is int:
-                require_count(name, value, least=0 if setting.default == 0 else 1)
-            elif get_origin(kind) is Literal:
-                choose(dict.fromkeys(get_args(kind)), value, name)
-            elif float in (kind, *get_args(kind)) and (kind is float or value is not None):
-                most = 1 if name in FRACTIONS else sys.float_info.max
-                if not isinstance(value, Real) or not 0 <= float(value) <= most:
-                    span = "from 0 to 1" if name in FRACTIONS else "of at least 0"
-                    raise MiLibError(f"{name} must be a number {span}, not {value!r}.")
-            elif not isinstance(value, kind):  # type: ignore[arg-type]
-                raise MiLibError(f"{name} must be {getattr(kind, '__name__', kind)}: {value!r}.")
+    def __init_subclass__(cls) -> None:
+        """A variant never passes under its parent's name."""
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
 
     @abstractmethod
     def draw(self, scene: Scene, labels: Tensor, rng: torch.Generator) -> Tensor:
         """One image in [-1, 1] for each label: N×C×H×W."""
+
+    def own_terms(self, photographs: bool) -> list[Term]:
+        """The method's loss terms, which may differ between photographs and drawings."""
+        return [Identity()]
+
+    def loss_terms(self, photographs: bool) -> tuple[Term, ...]:
+        """Its own terms and `terms`, each of which replaces one of its own of the same kind."""
+        replaced = {type(term) for term in self.terms}
+        return *(t for t in self.own_terms(photographs) if type(t) not in replaced), *self.terms
+
+    def objective(self, scene: Scene) -> Objective:
+        """The sum of the loss terms, for `draw` to minimise."""
+        terms = self.loss_terms(photographs=scene.aux.background is None)
+        return Objective(terms, scene.target, scene.aux.paper)
+
+    def images_a_step(self, classes: int, per_class: int) -> int:
+        """Images that take each of its `steps`, over a whole run. The dry run prices these."""
+        return classes * per_class
 
     def priors(self, aux: Data | ImageSet, shape: tuple[int, int, int]) -> list[Job]:
         """The networks that this attack trains on auxiliary images alone, once."""
@@ -115,7 +123,8 @@ class Attack(ABC):
             drawn = self.draw(scene, labels[rows].to(target.device), random_stream(seed, index))
             require_finite(drawn, f"The {self.name} attack", "Check the model's mean and std")
             images[rows] = torch.from_numpy(to_images(drawn))
-        blind = self.uses_statistics and not target.has_statistics
+        terms = self.loss_terms(photographs=aux.background is None)
+        blind = not target.has_statistics and any(t.needs_statistics and t.weight for t in terms)
         notes = ("The model has no BatchNorm statistics, so the attack ran without them.",)
         labels, order = labels.sort(stable=True)
         return Reconstructions(

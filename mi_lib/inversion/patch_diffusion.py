@@ -6,7 +6,7 @@ It joins classifier guidance (Dhariwal and Nichol, 2021) to statistics matching 
 import math
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +18,10 @@ from mi_lib.checkpoint import require_finite
 from mi_lib.datasets import Data, ImageSet
 from mi_lib.datasets.augment import ROUGH_VIEW, Warp, border
 from mi_lib.inversion.attack import Attack, Scene
-from mi_lib.inversion.identity import identity_loss
-from mi_lib.inversion.statistics import Moments, other_classes
-from mi_lib.inversion.target import Target
+from mi_lib.inversion.losses import Identity, Statistics, Term
+from mi_lib.inversion.objective import Objective
 from mi_lib.models.denoiser import SIDE, PatchPrior, TrainDenoiser
+from mi_lib.settings import Count, Share, Weight
 from mi_lib.store import Job
 
 
@@ -39,23 +39,40 @@ DRAWINGS, PHOTOGRAPHS = Kind((3.0, 0.05), 1, 1), Kind((1.5, 0.03), 2, 0.3)
 @dataclass(frozen=True, kw_only=True)
 class PatchDiffusion(Attack):
     name = "patch-diffusion"
-    uses_statistics = True
-    steps: int = 100  # noise levels
-    batch_size: int = 50
+    steps: Count = 100  # noise levels
+    batch_size: Count = 50
     prior: PatchPrior = PatchPrior()
 
-    guidance: float = 0.5  # the target's push, in units of σ
-    momentum: float = 0.6
-    noise: float = 1.1  # over 1, it gives back the variety that repeated denoising takes away
+    guidance: Weight = 0.5  # the target's push, in units of σ
+    momentum: Share = 0.6
+    noise: Weight = 1.1  # over 1, it gives back the variety that repeated denoising takes away
     through_denoiser: bool = True
-    logit_weight: float = 0.2
-    statistics_weight: float = 600.0
+    logit_weight: Weight = 0.2
+    statistics_weight: Weight = 600.0
     view: Warp | None = ROUGH_VIEW
-    view_share: float = 0.5
+    view_share: Share = 0.5
 
     # For drawings only, in units of σ.
-    margin: float = 0.5  # pulls the border towards blank paper
-    consensus: float = 0.1  # pulls each image towards its class's mean, where stray strokes cancel
+    margin: Weight = 0.5  # pulls the border towards the blank background
+    consensus: Weight = 0.1  # pulls each image towards its class's mean, where stray strokes cancel
+
+    def own_terms(self, photographs: bool) -> list[Term]:
+        kind = PHOTOGRAPHS if photographs else DRAWINGS
+        return [
+            Identity(view=self.view, view_share=self.view_share, logit_weight=self.logit_weight),
+            Statistics(kind.statistics_weight * self.statistics_weight),
+        ]
+
+    def objective(self, scene: Scene, sigma: float = 0.0) -> Objective:
+        """At one noise level."""
+        terms = []
+        for term in self.loss_terms(photographs=scene.aux.background is None):
+            if term.needs_statistics:  # blurred early images cannot match them, so they fade in
+                term = replace(term, weight=term.weight / (1 + sigma**2))
+            elif isinstance(term, Identity) and not scene.target.has_statistics:
+                term = replace(term, logit_weight=0.0)  # unchecked, it draws caricatures
+            terms.append(term)
+        return Objective(terms, scene.target, scene.aux.paper)
 
     def priors(self, aux: Data | ImageSet, shape: tuple[int, int, int]) -> list[Job]:
         return [TrainDenoiser(aux, shape[0], self.prior)]
@@ -65,14 +82,17 @@ class PatchDiffusion(Attack):
 
     def trajectory(self, scene: Scene, labels: Tensor, rng: torch.Generator) -> Iterator[Tensor]:
         """The denoised images at each noise level, and then the finished ones."""
-        target, device, paper = scene.target, labels.device, scene.aux.paper
+        target, device, background = scene.target, labels.device, scene.aux.paper
         channels, *size = target.input_shape
         denoiser = TrainDenoiser(scene.aux, channels, self.prior).denoiser(device)
-        kind = PHOTOGRAPHS if paper is None else DRAWINGS
+        kind = PHOTOGRAPHS if background is None else DRAWINGS
         sigmas = np.geomspace(*kind.sigmas, self.steps)
         # A drawing's strokes grow with the image, so it is drawn at the prior's scale and resized.
-        zoom = 1 if paper is None else SIDE / math.sqrt(math.prod(size))
-        count, labels = len(labels), self._with_ballast(target, labels, rng)
+        zoom = 1 if background is None else SIDE / math.sqrt(math.prod(size))
+        count, labels = (
+            len(labels),
+            self.objective(scene).with_fillers(labels, rng, self.batch_size),
+        )
         clean = denoiser.mean.repeat(len(labels), channels, *(round(zoom * side) for side in size))
         velocity = torch.zeros_like(clean)
 
@@ -84,59 +104,22 @@ class PatchDiffusion(Attack):
             x = noisy(self.noise * sigma).requires_grad_(self.through_denoiser)
             denoised = denoiser(x, sigma).requires_grad_()
             images = _resized(denoised, size)
-            # Blurred early images cannot match the statistics, so those fade in as the noise falls.
-            weight = kind.statistics_weight * self.statistics_weight / (1 + sigma**2)
-            loss = self._loss(target, images, labels, count, weight, rng)
+            loss = self.objective(scene, sigma)(images, labels, rng, count)
             require_finite(loss, "Patch diffusion's loss", "Check the model's mean and std")
             (gradient,) = torch.autograd.grad(loss, x if self.through_denoiser else denoised)
             velocity.lerp_(_unit_rms(gradient), 1 - self.momentum)
             pull = -kind.guidance * self.guidance * velocity
-            if paper is not None:
-                pull += self._tidying(denoised.detach(), labels, paper)
+            if background is not None:
+                pull += self._tidying(denoised.detach(), labels, background)
             clean.copy_(denoised.detach().clamp(-1, 1) + sigma * pull)
             yield images[:count].detach()
         sigma = float(sigmas[-1])
         yield _resized(denoiser(noisy(sigma), sigma), size)[:count].clamp(-1, 1)
 
-    def _with_ballast(self, target: Target, labels: Tensor, rng: torch.Generator) -> Tensor:
-        """Add throwaway images of other classes, where the statistics need them."""
-        if not (self.statistics_weight and target.has_statistics):
-            return labels
-        others = other_classes(labels.unique().cpu(), target.classes, rng)
-        return torch.cat([labels, others.repeat(2)[: self.batch_size].to(labels.device)])
-
-    def _loss(
-        self,
-        target: Target,
-        images: Tensor,
-        labels: Tensor,
-        count: int,
-        weight: float,
-        rng: torch.Generator,
-    ) -> Tensor:
-        """As if every class had equally many images, though the ballast after `count` has few."""
-        # With no statistics to hold it back, the logit term draws caricatures.
-        logit_weight = self.logit_weight if target.has_statistics else 0.0
-
-        def part(rows: slice) -> tuple[Tensor, Moments | None]:
-            losses, moments = identity_loss(
-                target, images[rows], labels[rows], rng, self.view, view_share=self.view_share,
-                logit_weight=logit_weight, measure=weight > 0,
-            )  # fmt: skip
-            return losses.mean(), moments
-
-        loss, moments = part(slice(count))
-        if moments and count < len(labels):
-            ballast_loss, ballast_moments = part(slice(count, None))
-            assert ballast_moments
-            share = len(labels[count:].unique()) / len(labels.unique())
-            loss, moments = loss.lerp(ballast_loss, share), moments.mixed(ballast_moments, share)
-        return loss + weight * moments.divergence() if moments else loss
-
-    def _tidying(self, images: Tensor, labels: Tensor, paper: float) -> Tensor:
+    def _tidying(self, images: Tensor, labels: Tensor, background: float) -> Tensor:
         alike = F.normalize((labels[:, None] == labels).float(), p=1)
         class_means = (alike @ images.flatten(1)).view(images.shape)
-        return self.margin * border(images) * (paper - images) + self.consensus * (
+        return self.margin * border(images) * (background - images) + self.consensus * (
             class_means - images
         )
 

@@ -8,23 +8,36 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+# What layers call their running statistics, and for a spread the power that makes it a variance.
+MEANS = ("running_mean", "moving_mean")
+SPREADS = {"running_var": 1, "moving_var": 1, "moving_variance": 1, "running_std": 2}
+Reading = tuple[Tensor, Tensor, Tensor]  # one layer's part of the first three fields of `Moments`
+
 
 class Moments(NamedTuple):
     """A batch's statistics at every BatchNorm channel, in units where training gave 0 and 1."""
 
     mean: Tensor
     variance: Tensor
-    weight: Tensor  # sums to 1: equal for each layer, and for each channel within it
+    running_variance: Tensor  # what those units are
+    channels: tuple[int, ...]  # of each layer
 
     def divergence(self) -> Tensor:
         """KL(batch Gaussian ‖ running Gaussian), averaged over channels, then layers."""
-        return 0.5 * self.weight @ (self.mean**2 + self.variance - 1 - self.variance.log())
+        layers = len(self.channels)
+        weight = torch.cat([self.mean.new_full([n], 1 / (n * layers)) for n in self.channels])
+        return 0.5 * weight @ (self.mean**2 + self.variance - 1 - self.variance.log())
+
+    def distance(self) -> Tensor:
+        """Σ over layers of ‖μ − running μ‖ + ‖σ² − running σ²‖, in the layers' own units."""
+        gaps = self.mean * self.running_variance.sqrt(), (self.variance - 1) * self.running_variance
+        return torch.stack([part.norm() for gap in gaps for part in gap.split(self.channels)]).sum()
 
     def mixed(self, other: "Moments", share: float) -> "Moments":
         """The moments of a batch in which `other`'s images make up `share`."""
         between = share * (1 - share) * (self.mean - other.mean) ** 2
         variance = self.variance.lerp(other.variance, share) + between
-        return Moments(self.mean.lerp(other.mean, share), variance, self.weight)
+        return self._replace(mean=self.mean.lerp(other.mean, share), variance=variance)
 
 
 class _ChannelMoments(torch.autograd.Function):
@@ -53,53 +66,74 @@ def _float_buffers(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Tap(nn.Module):
-    """Stands where a BatchNorm layer stood, and measures what flows in while `readings` is set.
+    """Stands where a normalising layer stood, and measures what flows in while `readings` is set.
 
-    `layer` is that BatchNorm, or the identity once it is folded into the convolution before it.
+    `layer` is that layer, or the identity once it is folded into the convolution before it.
     Either way, (x − centre) / scale is the layer's standardised input.
     """
 
     centre: Tensor
     scale: Tensor
     floor: Tensor
+    variance: Tensor
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: nn.Module, mean: Tensor, variance: Tensor) -> None:
         super().__init__()
         self.layer = layer
-        self.readings: list[tuple[Tensor, Tensor]] | None = None
-        self.register_buffer("centre", layer.running_mean.clone())
-        self.register_buffer("scale", (layer.running_var + layer.eps).sqrt())
+        self.readings: list[Reading] | None = None
+        eps = max(getattr(layer, "eps", 1e-5), 1e-12)
+        self.register_buffer("centre", mean.clone())
+        self.register_buffer("variance", variance + eps)
+        self.register_buffer("scale", self.variance.sqrt())
         # BatchNorm adds eps to the running variance, so the batch's gets it too.
-        self.register_buffer("floor", max(layer.eps, 1e-12) / self.scale**2)
+        self.register_buffer("floor", eps / self.scale**2)
 
-    def forward(self, x: Tensor) -> Tensor:
-        if self.readings is not None:
-            mean, variance = _ChannelMoments.apply(x)
+    def __getattr__(self, name: str) -> Any:
+        """A model may read its layer's attributes, such as `num_features`."""
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_"):
+                raise
+            return getattr(super().__getattr__("layer"), name)
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if self.readings is not None and len(self.centre) in (x.shape[1], x.shape[-1]):
+            mean, variance = self._moments(
+                x if x.shape[1] == len(self.centre) else x.movedim(-1, 1)
+            )
             standard = (mean - self.centre) / self.scale, variance / self.scale**2 + self.floor
-            self.readings.append(standard)
-        return self.layer(x)
+            self.readings.append((*standard, self.variance))
+        return self.layer(x, *args, **kwargs)
+
+    def _moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        if isinstance(self.layer, nn.modules.instancenorm._InstanceNorm):  # it averages images' own
+            variances, means = torch.var_mean(x.flatten(2).to(torch.float32, copy=True), dim=2)
+            return means.mean(dim=0), variances.mean(dim=0)
+        return _ChannelMoments.apply(x)
+
+
+def running_statistics(layer: nn.Module) -> tuple[Tensor, Tensor] | None:
+    """The mean and variance that a layer of any class keeps of each channel of its input."""
+    if any(True for child in layer.children() for _ in child.parameters()):
+        return None  # a whole block, whose statistics are of some value inside it
+    held = {name: getattr(layer, name, None) for name in (*MEANS, *SPREADS)}
+    tensors = {name: v.detach().flatten() for name, v in held.items() if isinstance(v, Tensor)}
+    means = [tensors[name] for name in MEANS if name in tensors]
+    variances = [tensors[name] ** power for name, power in SPREADS.items() if name in tensors]
+    return (means[0], variances[0]) if means and variances else None
 
 
 def install_taps(model: nn.Module) -> None:
-    """Put a `Tap` round every BatchNorm layer that has running statistics."""
+    """Put a `Tap` round every layer that has running statistics."""
     for parent in list(model.modules()):
         for name, child in parent.named_children():
-            if isinstance(child, nn.modules.batchnorm._BatchNorm) and child.running_var is not None:
-                setattr(parent, name, Tap(child))
+            if statistics := running_statistics(child):
+                setattr(parent, name, Tap(child, *statistics))
 
 
-def gather(readings: list[tuple[Tensor, Tensor]]) -> Moments | None:
+def gather(readings: list[Reading]) -> Moments | None:
     if not readings:
         return None
-    means, variances = zip(*readings, strict=True)
-    weights = [torch.full_like(mean, 1 / (len(mean) * len(means))) for mean in means]
-    return Moments(torch.cat(means), torch.cat(variances), torch.cat(weights))
-
-
-def other_classes(present: Tensor, classes: int, rng: torch.Generator, enough: int = 10) -> Tensor:
-    """Absent classes, at random, to bring a batch up to `enough` different ones.
-
-    The running statistics describe all classes together, so a few alone cannot match them.
-    """
-    order = torch.randperm(classes, generator=rng)
-    return order[~torch.isin(order, present)][: max(0, enough - len(present))]
+    means, variances, running = (torch.cat(parts) for parts in zip(*readings, strict=True))
+    return Moments(means, variances, running, tuple(len(mean) for mean, *_ in readings))

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from mi_lib.inversion.attack import Scene, one_group_per_class
 from mi_lib.inversion.gmi import LatentAttack
-from mi_lib.inversion.identity import identity_loss
 from mi_lib.models.gan import TrainDCGAN, descend
+from mi_lib.settings import Count, Weight, added_later
 
 
 class GaussianMixture(nn.Module):
@@ -39,24 +39,38 @@ class VMI(LatentAttack):
     """Eq. 4, corrected: minimise E_q[−log p(y | G(z))] + w · KL(q ‖ N(0, I)) for each class."""
 
     name = "vmi"
-    steps: int = 150  # for each class
-    batch_size: int = 20
-    learning_rate: float = 0.2
-    components: int = 7
-    kl_weight: float = 1e-3  # Table IV's w
+    steps: Count = 150  # for each class
+    batch_size: Count = 20
+    learning_rate: Weight = 0.2
+    components: Count = 7
+    kl_weight: Weight = 1e-3  # Table IV's w
+    # The classes share each batch, and so their steps. Only then can statistics be matched.
+    together: bool = added_later(False)
 
     def groups(self, labels: Tensor) -> Sequence[Tensor]:
-        return one_group_per_class(labels)
+        return [torch.arange(len(labels))] if self.together else one_group_per_class(labels)
+
+    def images_a_step(self, classes: int, per_class: int) -> int:
+        return classes * (
+            math.ceil(self.batch_size / classes) if self.together else self.batch_size
+        )
 
     def draw(self, scene: Scene, labels: Tensor, rng: torch.Generator) -> Tensor:
         gan = TrainDCGAN(scene.aux, scene.target.input_shape, self.gan)
         generator, _ = gan.networks(labels.device)
-        q = GaussianMixture(0.8 * generator.noise(self.components, rng))
-        optimiser = torch.optim.Adam(q.parameters(), self.learning_rate)
-        wanted = labels[0].repeat(self.batch_size)
-        for _ in scene.checkpoint.steps(self.steps, "VMI steps", q, optimiser, rng):
-            z = q.sample(self.batch_size, rng)
-            losses, _ = identity_loss(scene.target, generator(z), wanted, rng, self.view)
-            descend(optimiser, losses.mean() + self.kl_weight * q.divergence(z), "VMI's loss")
-        latents = q.sample(len(labels), rng).detach()
+        objective, classes = self.objective(scene), labels.unique()
+        if self.together:
+            classes = torch.cat([classes, objective.filler_classes(classes, rng)])
+        mixtures = [GaussianMixture(0.8 * generator.noise(self.components, rng)) for _ in classes]
+        optimiser = torch.optim.Adam(nn.ModuleList(mixtures).parameters(), self.learning_rate)
+        count = math.ceil(self.batch_size / len(classes))
+        wanted = classes.repeat_interleave(count)
+        for _ in scene.checkpoint.steps(self.steps, "VMI steps", *mixtures, optimiser, rng):
+            samples = {q: q.sample(count, rng) for q in mixtures}
+            loss = objective(generator(torch.cat(list(samples.values()))), wanted, rng)
+            divergence = torch.stack([q.divergence(z) for q, z in samples.items()]).mean()
+            descend(optimiser, loss + self.kl_weight * divergence, "VMI's loss")
+        latents = torch.zeros(len(labels), generator.latent, device=labels.device)
+        for label, q in zip(classes, mixtures, strict=True):
+            latents[labels == label] = q.sample(int((labels == label).sum()), rng).detach()
         return torch.cat([generator(z) for z in latents.split(self.batch_size)])

@@ -19,7 +19,7 @@ class Estimate(NamedTuple):
     high: float
 
 
-def share(value: float, count: float) -> Estimate:
+def wilson_interval(value: float, count: float) -> Estimate:
     """A share of `count` independent trials, with Wilson's interval."""
     pull = Z95**2 / count
     reach = np.sqrt(pull * value * (1 - value) + pull**2 / 4)
@@ -29,7 +29,9 @@ def share(value: float, count: float) -> Estimate:
 
 def mean_share(values: Sequence[float], counts: Sequence[int]) -> Estimate:
     """The plain mean of several classes' shares, however unequal their counts."""
-    return share(float(np.mean(values)), len(counts) ** 2 / sum(1 / count for count in counts))
+    return wilson_interval(
+        float(np.mean(values)), len(counts) ** 2 / sum(1 / count for count in counts)
+    )
 
 
 def checked_logits(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -54,3 +56,6 @@ def accuracies(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
         "acc5": float(np.mean(rank <= 5)) if logits.shape[1] > 5 else np.nan,
         "confidence": float(softmax(logits, axis=1)[intended].mean()),
     }
+
+
+share = wilson_interval

@@ -7,6 +7,7 @@ import numpy as np
 from mi_lib.errors import require_count
 from mi_lib.metrics.frechet import checked_features
 
+NAMES = ("precision", "recall", "density", "coverage")
 BLOCK = 2**22  # distances held at once
 
 
@@ -40,13 +41,21 @@ def prdc(real: np.ndarray, fake: np.ndarray, k: int = 3) -> dict[str, float]:
 def prdc_per_class(
     real: np.ndarray, real_labels: np.ndarray, fake: np.ndarray, fake_labels: np.ndarray, k: int = 3
 ) -> dict[str, float]:
-    """The mean over the fakes' classes, each compared on equal counts."""
-    scores = []
-    for label in np.unique(fake_labels):
-        reals, fakes = real[real_labels == label], fake[fake_labels == label]
-        count = min(len(reals), len(fakes))
-        scores.append(prdc(reals[:count], fakes[:count], k))
-    return {name: float(np.mean([score[name] for score in scores])) for name in scores[0]}
+    """The mean over those of the fakes' classes that have enough images; NaN if none has."""
+    compared = [
+        prdc_on_equal_counts(real[real_labels == label], fake[fake_labels == label], k)
+        for label in np.unique(fake_labels)
+    ]
+    scores = [found for count, found in compared if count]
+    return {name: float(np.mean([s[name] for s in scores])) if scores else np.nan for name in NAMES}
+
+
+def prdc_on_equal_counts(
+    real: np.ndarray, fake: np.ndarray, k: int = 3
+) -> tuple[int, dict[str, float]]:
+    """How many of each side were compared, which is 0 unless a point has k neighbours; and PRDC."""
+    count = min(len(real), len(fake))
+    return (count, prdc(real[:count], fake[:count], k)) if count > k else (0, {})
 
 
 def nearest(points: np.ndarray, pool: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

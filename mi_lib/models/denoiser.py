@@ -11,6 +11,7 @@ from mi_lib.datasets import Data, ImageSet
 from mi_lib.datasets.augment import SPARSE_CROPS, Crops, Warp
 from mi_lib.hardware import autocast, default_device, drawing_from, random_stream
 from mi_lib.models.gan import descend
+from mi_lib.settings import Count, Natural, Settings, Weight
 from mi_lib.store import Job, Result
 
 SIDE = 32  # of the training crops; the denoiser itself takes any size
@@ -53,14 +54,14 @@ class Denoiser(nn.Module):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PatchPrior:
+class PatchPrior(Settings):
     """The settings of the denoiser and of its training."""
 
-    steps: int = 2000
-    width: int = 48
-    dilations: tuple[int, ...] = (1, 1, 1)  # of each hidden 3×3 layer; 0 makes it 1×1
-    batch_size: int = 16
-    learning_rate: float = 4e-3
+    steps: Count = 2000
+    width: Count = 48
+    dilations: tuple[Natural, ...] = (1, 1, 1)  # of each hidden 3×3 layer; 0 makes it 1×1
+    batch_size: Count = 16
+    learning_rate: Weight = 4e-3
     drawing_crops: Warp = SPARSE_CROPS
 
     @property

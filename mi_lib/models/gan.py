@@ -1,6 +1,7 @@
-"""DCGAN's generator and discriminator, Patch-MI's patch discriminator, and their losses."""
+"""DCGAN's generator and discriminator, Patch-MI's patch discriminator, and their training."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -9,8 +10,9 @@ from torch.nn import functional as F
 
 from mi_lib.checkpoint import Checkpoint, require_finite
 from mi_lib.datasets import Data, ImageSet
-from mi_lib.datasets.augment import Crops
+from mi_lib.datasets.augment import DRAWING_CROPS, Crops, Warp
 from mi_lib.hardware import autocast, default_device, drawing_from, random_stream
+from mi_lib.settings import Count, Settings, Weight, added_later
 from mi_lib.store import Job, Result
 
 
@@ -86,16 +88,6 @@ def patch_discriminator(
     return Critic(*layers, nn.LeakyReLU(0.2), nn.Conv2d(width, 1, 1))
 
 
-def gan_loss(logits: Tensor, label: float, least_squares: bool = False) -> Tensor:
-    """How far the logits are from saying `label`, where 1 is real and 0 is generated."""
-    loss = F.mse_loss if least_squares else F.binary_cross_entropy_with_logits
-    return loss(logits, torch.full_like(logits, label))
-
-
-def adam(network: nn.Module, learning_rate: float) -> torch.optim.Adam:
-    return torch.optim.Adam(network.parameters(), learning_rate, betas=(0.5, 0.999), fused=True)
-
-
 def descend(optimiser: torch.optim.Optimizer, loss: Tensor, what: str) -> None:
     """One step, which computes the gradients of the optimiser's own parameters and no others."""
     require_finite(loss, what)
@@ -104,15 +96,55 @@ def descend(optimiser: torch.optim.Optimizer, loss: Tensor, what: str) -> None:
     optimiser.step()
 
 
+class GANLoop:
+    """Trains a generator and a discriminator in turn. `judge` maps images to logits through it."""
+
+    def __init__(
+        self,
+        generator: Generator,
+        discriminator: nn.Module,
+        judge: Callable[[Tensor], Tensor],
+        real_label: float,
+        least_squares: bool = False,
+    ) -> None:
+        self._judge, self._real_label, self._least_squares = judge, real_label, least_squares
+        self.optimisers = [
+            torch.optim.Adam(network.parameters(), betas=(0.5, 0.999), fused=True)
+            for network in (generator, discriminator)
+        ]
+
+    def step(
+        self,
+        real: Tensor,
+        fake: Tensor,
+        learning_rate: float,
+        objective: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        """The generator's loss is the non-saturating one, plus `objective` of its images."""
+        for optimiser in self.optimisers:
+            optimiser.param_groups[0]["lr"] = learning_rate
+        on_real, on_fake = self._judge(torch.cat([real, fake.detach()])).chunk(2)
+        loss = self._loss(on_real, self._real_label) + self._loss(on_fake, 0)
+        descend(self.optimisers[1], loss, "The discriminator")
+        loss = self._loss(self._judge(fake), 1)
+        descend(self.optimisers[0], loss + objective(fake) if objective else loss, "The generator")
+
+    def _loss(self, logits: Tensor, label: float) -> Tensor:
+        """How far the logits are from saying `label`, where 1 is real and 0 is generated."""
+        loss = F.mse_loss if self._least_squares else F.binary_cross_entropy_with_logits
+        return loss(logits, torch.full_like(logits, label))
+
+
 @dataclass(frozen=True, kw_only=True)
-class DCGAN:
+class DCGAN(Settings):
     """The settings of the whole-image GAN that GMI and VMI share."""
 
-    steps: int = 2500
-    width: int = 16
-    latent: int = 128
-    batch_size: int = 32
-    learning_rate: float = 1e-3
+    steps: Count = 2500
+    width: Count = 16
+    latent: Count = 128
+    batch_size: Count = 32
+    learning_rate: Weight = 1e-3
+    drawing_crops: Warp = added_later(DRAWING_CROPS)
 
 
 @dataclass(frozen=True)
@@ -128,21 +160,15 @@ class TrainDCGAN(Job):
         return pair.to(memory_format=torch.channels_last)
 
     def compute(self, checkpoint: Checkpoint) -> Result:
-        device, rng, count = default_device(), random_stream(1), self.settings.batch_size
-        pair, crops = self._build().to(device), Crops(self.aux.load(), self.shape)
-        generator, critic = pair
+        device, rng, settings = default_device(), random_stream(1), self.settings
+        generator, discriminator = pair = self._build().to(device)
         assert isinstance(generator, Generator)
-        optimisers = [adam(network, self.settings.learning_rate) for network in pair]
-        for _ in checkpoint.steps(
-            self.settings.steps, "training the DCGAN", pair, rng, *optimisers
-        ):
-            fake = generator(generator.noise(count, rng))
-            real_logits, fake_logits = critic(
-                torch.cat([crops(count, rng, device), fake.detach()])
-            ).chunk(2)
-            loss = gan_loss(real_logits, 0.9) + gan_loss(fake_logits, 0)
-            descend(optimisers[1], loss, "The DCGAN's discriminator")
-            descend(optimisers[0], gan_loss(critic(fake), 1), "The DCGAN's generator")
+        crops = Crops(self.aux.load(), self.shape, settings.drawing_crops)
+        loop = GANLoop(generator, discriminator, discriminator, real_label=0.9)
+        state = pair, rng, *loop.optimisers
+        for _ in checkpoint.steps(settings.steps, "training the DCGAN", *state):
+            fake = generator(generator.noise(settings.batch_size, rng))
+            loop.step(crops(len(fake), rng, device), fake, settings.learning_rate)
         return Result(pair.state_dict(), {})
 
     def networks(self, device: torch.device | str = "cpu") -> tuple[Generator, Critic]:

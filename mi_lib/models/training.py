@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -26,6 +26,11 @@ class Schedule:
     weight_decay: float = 5e-4
     milestones: tuple[int, ...] = ()
     crop_and_flip: bool = False
+
+    def over(self, epochs: int) -> "Schedule":
+        """The same shape, stretched to another length."""
+        drops = tuple(round(drop * epochs / self.epochs) for drop in self.milestones)
+        return replace(self, epochs=epochs, milestones=drops)
 
     def rate(self, epoch: float) -> float:
         if self.milestones:
@@ -92,14 +97,15 @@ def fit(
 
 @dataclass(frozen=True, kw_only=True)
 class TrainClassifier(Job):
-    """Train on `data`, resized to `size` × `size`. The result is a safetensors checkpoint."""
+    """Train on `data`, resized to `size`. The result is a safetensors checkpoint."""
 
+    mean, std = 0.5, 0.5  # it takes images in [-1, 1]
     data: Data
     architecture: str
     schedule: Schedule
     width: float = 1.0
     norm: str = "batch"
-    size: int = 32
+    size: int | tuple[int, int] = 32  # a square's side, or the height and width
     seed: int = 0
 
     @property
@@ -109,7 +115,12 @@ class TrainClassifier(Job):
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
-        return self.data.outline.channels, self.size, self.size
+        height, width = (self.size, self.size) if isinstance(self.size, int) else self.size
+        return self.data.outline.channels, height, width
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        return tuple(range(self.data.outline.classes))
 
     def _build(self, rng: torch.Generator) -> Classifier:
         with drawing_from(rng):
@@ -126,7 +137,7 @@ class TrainClassifier(Job):
 
     def compute(self, checkpoint: Checkpoint) -> Result:
         rng = random_stream(self.seed)
-        model, data = self._build(rng), self.data.load().resized(self.size, self.size)
+        model, data = self._build(rng), self.data.load().resized(*self.input_shape[1:])
         losses = fit(
             model, data, self.schedule, rng, checkpoint, f"training {self.name}", self.loss
         )

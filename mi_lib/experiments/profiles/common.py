@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from mi_lib.datasets import Data
 from mi_lib.datasets.augment import CIFAR_VIEW
-from mi_lib.inversion import PatchMI
+from mi_lib.inversion import PatchMIPlus
 from mi_lib.models import Schedule, TrainClassifier
 
 OTHER_ARCHITECTURES = ("resnext29", "vgg11", "vgg19", "mobilenetv2")  # Table V's
@@ -15,8 +15,8 @@ TOY_PRIVATE = Data(
 )
 TOY_AUX = Data("cifar10-2k", classes=("dog", "frog", "horse", "ship", "truck"), note="toy")
 
-# The small-budget form with the paper's transformation for photographs (eq. 18).
-PHOTO_PATCH_MI = PatchMI(
+# Our variant's settings for photographs, with the paper's transformation (eq. 18).
+PHOTO_PATCH_MI_PLUS = PatchMIPlus(
     batch_size=40, learning_rate=2e-3, generator_width=32, smooth=False, identity_weight=2.0,
     view=CIFAR_VIEW, view_share=0.5, logit_weight=0.0, statistics_weight=100.0,
     diversity_weight=1.0,

@@ -3,25 +3,15 @@
 from dataclasses import replace
 
 from mi_lib.datasets import CATALOG, Data
-from mi_lib.datasets.augment import CIFAR_VIEW
-from mi_lib.experiments.profiles.common import OTHER_ARCHITECTURES
+from mi_lib.experiments.profiles.common import OTHER_ARCHITECTURES, PHOTO_PATCH_MI_PLUS
 from mi_lib.experiments.study import Study
 from mi_lib.experiments.suite import Suite
-from mi_lib.inversion import BMI, GMI, VMI, PatchDiffusion, PatchMI
+from mi_lib.inversion import BMI, GMI, VMI, DeepInversion, PatchMI, PatchMIPlus
 from mi_lib.models import PAPER_SCHEDULES, Schedule, TrainClassifier
 from mi_lib.models.gan import DCGAN
 
-PHOTO_PATCH_MI = replace(
-    PatchMI.as_published(),
-    steps=34_400,
-    discriminator_width=512,
-    identity_weight=50.0,
-    view=CIFAR_VIEW,
-    statistics_weight=0.0,  # the paper matches statistics on handwriting only
-)
 
-
-def _study(data: str, aux: str, patch_mi: PatchMI) -> Study:
+def _study(data: str, aux: str, photographs: bool = False) -> Study:
     target = TrainClassifier(
         data=Data(data), architecture="resnet18", schedule=PAPER_SCHEDULES[data]
     )
@@ -35,25 +25,27 @@ def _study(data: str, aux: str, patch_mi: PatchMI) -> Study:
             BMI(),
             GMI(steps=1000, learning_rate=0.02, gan=gan),
             VMI(steps=3100, batch_size=256, learning_rate=0.01, gan=gan),
-            patch_mi,
-            PatchDiffusion(),
+            DeepInversion(steps=2000),
+            PatchMI.as_published(photographs),
+            replace(PHOTO_PATCH_MI_PLUS if photographs else PatchMIPlus(), steps=10_000),
         ),
         per_class=1000,
         features="inception",
     )
 
 
-DIGITS = _study("mnist", "seri95", PatchMI.as_published())
-PHOTOS = _study("cifar10", "cifar100", PHOTO_PATCH_MI)
+DIGITS = _study("mnist", "seri95")
+PHOTOS = _study("cifar10", "cifar100", photographs=True)
 
 SUITE = Suite(
     handwriting={
         "digits": DIGITS,
-        "letters": _study("emnist-letters", "seri95", PatchMI.as_published()),
+        "letters": _study("emnist-letters", "seri95"),
     },
     photos=PHOTOS,
     architectures=tuple(replace(PHOTOS.target, architecture=name) for name in OTHER_ARCHITECTURES),
     undefended=DIGITS,
+    curve_steps=(1000, 3000, 8000, 24_000),
     # The paper does not give its DP-SGD schedule, so this one is ours.
     private_schedule=Schedule(epochs=20, learning_rate=0.2, batch_size=1000, weight_decay=0),
 )

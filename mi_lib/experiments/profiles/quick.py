@@ -5,7 +5,7 @@ from dataclasses import replace
 from mi_lib.datasets import Data
 from mi_lib.experiments.profiles.common import (
     OTHER_ARCHITECTURES,
-    PHOTO_PATCH_MI,
+    PHOTO_PATCH_MI_PLUS,
     TOY_AUX,
     TOY_PRIVATE,
     classifier,
@@ -13,7 +13,7 @@ from mi_lib.experiments.profiles.common import (
 )
 from mi_lib.experiments.study import Study
 from mi_lib.experiments.suite import Suite
-from mi_lib.inversion import BMI, GMI, VMI, PatchDiffusion, PatchMI
+from mi_lib.inversion import BMI, GMI, VMI, DeepInversion, PatchDiffusion, PatchMI
 from mi_lib.models import Schedule
 from mi_lib.models.denoiser import PatchPrior
 from mi_lib.models.gan import DCGAN
@@ -26,9 +26,10 @@ DIGITS = Study(
     target=DIGIT_TARGET,
     evaluator=evaluator(DIGIT_TARGET, "vgg11", epochs=5),
     aux=Data("hangul-fonts"),
-    attacks=(BMI(), GMI(steps=200), VMI(steps=100), PatchMI(), PatchDiffusion()),
+    attacks=(GMI(steps=200), VMI(steps=100), DeepInversion(steps=150)),
     per_class=10,
     features="evaluator",
+    few_classes=(2, 7),
     ablation_scale=0.5,
 )
 SUITE = Suite(
@@ -41,11 +42,14 @@ SUITE = Suite(
             BMI(steps=60),
             GMI(steps=60, gan=PHOTO_GAN),
             VMI(steps=30, batch_size=16, gan=PHOTO_GAN),
-            replace(PHOTO_PATCH_MI, steps=160, batch_size=10, generator_width=16),
+            DeepInversion(steps=60),
+            PatchMI(steps=100, batch_size=8),
+            replace(PHOTO_PATCH_MI_PLUS, steps=160, batch_size=10, generator_width=16),
             PatchDiffusion(steps=40, prior=PatchPrior(steps=500)),
         ),
         per_class=8,
         features="evaluator",
+        few_classes=(0, 1),
         ablation_scale=0.5,
     ),
     architectures=tuple(replace(PHOTO_TARGET, architecture=name) for name in OTHER_ARCHITECTURES),
@@ -53,4 +57,6 @@ SUITE = Suite(
         DIGITS, target=classifier(DIGIT_TARGET.data, "lenet", 0.25, 2, 0.05), per_class=6
     ),
     private_schedule=Schedule(epochs=2, learning_rate=0.1, batch_size=100, weight_decay=0),
+    curve_steps=(100, 350, 700),
+    every_class=False,
 )

@@ -1,0 +1,153 @@
+"""Loss terms. An attack's method is a list of them, and any attack can take more."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from mi_lib.datasets.augment import Warp, border
+from mi_lib.inversion.statistics import Moments
+from mi_lib.inversion.target import Target
+from mi_lib.settings import Settings, Share, Weight
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What a term sees. One pass through the target serves all terms."""
+
+    images: Tensor  # N×C×H×W in [-1, 1]
+    labels: Tensor
+    logits: Tensor
+    moments: Moments | None  # if some term `needs_statistics`
+    background: float | None  # of the auxiliary drawings; None for photographs
+    target: Target
+    rng: torch.Generator
+
+
+@dataclass(frozen=True)
+class Term(Settings, ABC):
+    """`weight` × a mean over the batch. Subclasses write that mean."""
+
+    needs_statistics: ClassVar[bool] = False
+    weight: Weight = 1.0
+
+    @abstractmethod
+    def __call__(self, batch: Batch) -> Tensor:
+        """The unweighted loss: a scalar."""
+
+    @property
+    def extra_passes(self) -> float:
+        """Passes through the target for each image, beyond the shared one."""
+        return 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity(Term):
+    """−log p(y | x).
+
+    A random `view_share` of the images is also shown through `view`. Their two losses are
+    averaged, or with `average_probabilities` their two probabilities, as in eqs. 17 and 18.
+    `logit_weight` rewards the class's logit, which goes on pulling after p(y | x) saturates.
+    """
+
+    view: Warp | None = None
+    view_share: Share = 1.0
+    average_probabilities: bool = False
+    logit_weight: Weight = 0.0
+
+    @property
+    def extra_passes(self) -> float:
+        return self.view_share if self.view else 0.0
+
+    def __call__(self, batch: Batch) -> Tensor:
+        losses, count = self._losses(batch.logits, batch.labels), len(batch.labels)
+        if self.view is None or self.view_share == 0:
+            return losses.mean()
+        rows = torch.randperm(count, generator=batch.rng)[: math.ceil(self.view_share * count)]
+        rows = rows.to(losses.device)
+        clean, logits = losses[rows], batch.target(self.view(batch.images[rows], batch.rng))
+        viewed = self._losses(logits, batch.labels[rows])
+        if self.average_probabilities:
+            both = math.log(2) - torch.logaddexp(-clean, -viewed)
+        else:
+            both = (clean + viewed) / 2
+        return losses.index_put((rows,), both).mean()
+
+    def _losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        lead = logits.gather(1, labels[:, None])[:, 0] - logits.mean(dim=1)
+        return F.cross_entropy(logits, labels, reduction="none") - self.logit_weight * lead
+
+
+class Statistics(Term):
+    """KL(batch ‖ running statistics) at BatchNorm's inputs: a mean over channels, then layers."""
+
+    needs_statistics = True
+
+    def __call__(self, batch: Batch) -> Tensor:
+        return batch.moments.divergence() if batch.moments else batch.images.new_zeros(())
+
+
+class FeatureDistribution(Term):
+    """DeepInversion's form of that: Σ over layers of ‖μ − running μ‖ + ‖σ² − running σ²‖."""
+
+    needs_statistics = True
+
+    def __call__(self, batch: Batch) -> Tensor:
+        return batch.moments.distance() if batch.moments else batch.images.new_zeros(())
+
+
+class Diversity(Term):
+    """−log of the L1 distance between the coarse shapes of each image and a classmate."""
+
+    def __call__(self, batch: Batch) -> Tensor:
+        shapes = F.avg_pool2d(batch.images, 4)
+        distances = (shapes - shapes[classmates(batch.labels)]).abs().mean(dim=(1, 2, 3))
+        return -(distances + 1e-4).log().mean()
+
+
+class Border(Term):
+    """The ink near the border of a drawing. Photographs pay nothing."""
+
+    def __call__(self, batch: Batch) -> Tensor:
+        if batch.background is None:
+            return batch.images.new_zeros(())
+        ink = (batch.images - batch.background).abs()
+        return (border(batch.images) * ink).mean()
+
+
+class TotalVariation(Term):
+    """The RMS difference between neighbouring pixels, summed over four directions."""
+
+    def __call__(self, batch: Batch) -> Tensor:
+        x = batch.images
+        differences = [
+            x.diff(dim=2),
+            x.diff(dim=3),
+            x[..., 1:, 1:] - x[..., :-1, :-1],
+            x[..., 1:, :-1] - x[..., :-1, 1:],
+        ]
+        return torch.stack([_root_mean_square(part) for part in differences]).sum()
+
+
+class PixelNorm(Term):
+    """The pixels' RMS."""
+
+    def __call__(self, batch: Batch) -> Tensor:
+        return _root_mean_square(batch.images)
+
+
+def classmates(labels: Tensor) -> Tensor:
+    """For each row, the one halfway round its class. An image alone in its class gets itself."""
+    ordered, order = labels.sort(stable=True)
+    first = torch.searchsorted(ordered, ordered)
+    size = torch.searchsorted(ordered, ordered, right=True) - first
+    rank = torch.arange(len(labels), device=labels.device) - first
+    return torch.empty_like(order).index_put((order,), order[first + (rank + size // 2) % size])
+
+
+def _root_mean_square(values: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(values) / math.sqrt(values.numel())
