@@ -97,6 +97,13 @@ def test_probabilities_written_out_by_hand_are_undone(function):
     torch.testing.assert_close(centred(found), centred(model.logits(IMAGES)), atol=0.01, rtol=0)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_sigmoid_inside_torchscript_is_undone():
+    model = Net(gain=0.5)
+    scripted = torch.jit.script(nn.Sequential(model.body, model.head, nn.Sigmoid()))
+    torch.testing.assert_close(read(scripted), model(IMAGES), atol=0.01, rtol=0)
+
+
 @pytest.mark.parametrize("classes", [1, 2, 5])
 def test_a_hidden_squash_as_wide_as_the_output_is_left_alone(classes):
     model = Net(lambda self, f, z: z + self.other(f).sigmoid() * 20, classes, gain=0.3)

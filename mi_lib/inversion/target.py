@@ -189,6 +189,7 @@ def _checked_shape(shape: Sequence[int]) -> tuple[int, int, int]:
     return int(shape[0]), int(shape[1]), int(shape[2])
 
 
+@torch.no_grad()  # or a TorchScript module's copied weights would be computed tensors
 def _deep_copy(value: tuple[nn.Module, Any]) -> Any:
     # deepcopy refuses computed tensors, which weight_norm, pruning and cached outputs leave behind.
     attributes = [item for module in value[0].modules() for item in vars(module).values()]
