@@ -49,7 +49,10 @@ def run(args: argparse.Namespace) -> None:
         print(f"Fit {summary['fit']:.2f}: a {summary['verdict']} recovery.")
         if summary["may_be_negatives"]:
             print(
-                "The negatives fit equally well. If the contact sheet shows them, negate the array."
+                "The polarity is unknown: the negatives fit equally well, and this prior cannot "
+                "tell them apart. The contact sheet shows the array on the left and its negative "
+                "on the right. If the right is the true one, negate the array. More images of the "
+                "same kind, given as --prior, can settle it."
             )
     else:
         summary = recover_gaussian_files(

@@ -1,6 +1,7 @@
 """Run a recovery on files: read the arrays, and write recovered.npy with its summary."""
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -50,7 +51,7 @@ def recover_image_files(
     """`photos.recover_images` from files to a folder. Returns the summary."""
     # These take a second to import, which is longer than most Gaussian recoveries.
     from mi_lib.instahide.photos.attack import DEFAULT_PRIOR, recover_images
-    from mi_lib.plots import png_bytes, tile
+    from mi_lib.plots import GAP_GREY, png_bytes, tile
 
     prior = DEFAULT_PRIOR if prior is None else prior
     out = checked_folder(out, FILES, [encodings, labels, prior])
@@ -73,10 +74,12 @@ def recover_image_files(
         "classes": found.classes.tolist(),
         "pairs": found.pairs.tolist(),
     }
-    sheet = tile(found.pictures(), int(np.ceil(np.sqrt(len(found.images)))))
-    with atomic_path(out / SHEET) as draft:
-        draft.write_bytes(png_bytes(sheet))
-    return _write(out, found.images, summary)
+    pictures, columns = found.pictures(), int(np.ceil(np.sqrt(len(found.images))))
+    sheet = tile(pictures, columns)
+    if found.may_be_negatives:
+        gap = np.full_like(sheet[:, : pictures.shape[2] // 2], GAP_GREY)
+        sheet = np.hstack([sheet, gap, tile(255 - pictures, columns)])
+    return _write(out, found.images, summary, png_bytes(sheet))
 
 
 def read_array(path: Path) -> Floats:
@@ -97,12 +100,20 @@ def read_array(path: Path) -> Floats:
     raise MiLibError(f"{path} holds the arrays {names}; save the one you mean with numpy.save")
 
 
-def _write(out: Path, images: Floats, summary: dict[str, Any]) -> dict[str, Any]:
+def _write(
+    out: Path, images: Floats, summary: dict[str, Any], sheet: bytes | None = None
+) -> dict[str, Any]:
+    """Replace an earlier run's files, but only once all the new ones are written."""
     summary = {"format_version": FORMAT_VERSION, **summary}
     lines = ",\n".join(
         f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in summary.items()
     )
-    with atomic_path(out / SUMMARY) as text, atomic_path(out / IMAGES) as array:
+    with ExitStack() as drafts:
+        text, array = (drafts.enter_context(atomic_path(out / name)) for name in (SUMMARY, IMAGES))
+        if sheet is not None:
+            drafts.enter_context(atomic_path(out / SHEET)).write_bytes(sheet)
         np.save(array, images)
         text.write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
+    if sheet is None:
+        (out / SHEET).unlink(missing_ok=True)
     return summary

@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 from mi_lib.cli import instahide as command
+from mi_lib.datasets import ImageSet, load
 from mi_lib.errors import MiLibError
-from mi_lib.instahide import encode_gaussian
+from mi_lib.instahide import encode_gaussian, encode_images
 from mi_lib.instahide.photos import score_images
 
 
@@ -39,6 +40,54 @@ def test_the_challenges_layout(photos, capsys):
     with Image.open("out/contact_sheet.png") as sheet:
         assert sheet.size == (5 * 17 - 1, 4 * 17 - 1)
     assert "a good recovery" in capsys.readouterr().out
+
+
+def test_dark_ink_is_shown_both_ways_until_a_prior_settles_it(capsys):
+    digits = load("mnist-12k").first_per_class(40).resized(16, 16)
+    ink = ImageSet("ink", 255 - digits.images, digits.labels)
+    private, others = ink.first_per_class(2), ink.first_per_class(38, skip=2)
+    data = encode_images(private.images, private.labels, others.images, epochs=25)
+    np.save("x.npy", data.encodings)
+    np.save("label.npy", data.labels)
+    others.save("prior.npz")
+
+    _, summary = run("x.npy --labels label.npy --epochs 25 --out out")
+    assert summary["may_be_negatives"] and summary["upright_log_odds"] == 0
+    assert "polarity is unknown" in capsys.readouterr().out
+    with Image.open("out/contact_sheet.png") as sheet:
+        pixels = np.asarray(sheet, int)
+    width = 5 * 17 - 1
+    assert (pixels[:16, :16] + pixels[:16, -width:][:, :16] == 255).all()
+
+    images, summary = run("x.npy --labels label.npy --epochs 25 --prior prior.npz --out out")
+    assert not summary["may_be_negatives"] and "polarity" not in capsys.readouterr().out
+    matches = np.corrcoef(data.private.reshape(20, -1), images.reshape(20, -1))[:20, 20:]
+    assert np.median(matches.max(axis=1)) > 0.9
+
+
+def test_a_new_run_replaces_all_of_an_old_one_or_none(photos, monkeypatch):
+    def contents():
+        return {path.name: path.read_bytes() for path in Path("out").iterdir()}
+
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    np.save("x.npy", photos.encodings)
+    np.save("label.npy", photos.labels)
+    old = dict.fromkeys(["contact_sheet.png", "recovered.npy", "summary.json", "mine.png"], b"old")
+    Path("out").mkdir()
+    for name, content in old.items():
+        Path("out", name).write_bytes(content)
+    gaussian_run = "y.npy --public public.npz --k-pub 2 --out out"
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "save", full_disk)
+        for line in (gaussian_run, "x.npy --labels label.npy --epochs 25 --out out"):
+            with pytest.raises(OSError, match="No space"):
+                run(line)
+            assert contents() == old
+    assert run(gaussian_run)[1]["model"] == "gaussian"
+    assert contents().keys() == old.keys() - {"contact_sheet.png"}
+    assert contents()["mine.png"] == b"old"
 
 
 def test_gaussian_files_mark_what_is_unknown(gaussian):

@@ -15,7 +15,7 @@ from mi_lib.instahide.photos.attack import load_prior
 from mi_lib.instahide.photos.flow import transport
 from mi_lib.instahide.photos.labels import read_slots
 from mi_lib.instahide.photos.mixing import Mixing
-from mi_lib.instahide.photos.polarity import SURE_LOG_ODDS, upright_log_odds
+from mi_lib.instahide.photos.polarity import SURE_LOG_ODDS, resembles_prior, upright_log_odds
 from mi_lib.instahide.photos.prior import from_dct, local_mean, to_dct
 from mi_lib.instahide.photos.refinement import posterior_signed
 from mi_lib.instahide.photos.signs import synchronise
@@ -105,3 +105,19 @@ def test_photographs_are_told_from_negatives_under_any_offset(planes):
     log_odds = upright_log_odds(planes, mixing, prior)
     assert log_odds > SURE_LOG_ODDS
     assert upright_log_odds(0.5 - planes, mixing, prior) == pytest.approx(-log_odds, rel=0.01)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_images_resemble_only_a_prior_of_their_kind_and_polarity(channels, rng):
+    def sample(name):
+        images = load(name, "test").resized(24, 24, channels).images
+        return rng.permutation(images)[:40].transpose(0, 3, 1, 2) / np.float32(127.5) - 1
+
+    photos, digits = sample("cifar10-2k"), sample("mnist-12k")
+    photo_prior, hangul = (
+        load_prior(name, (channels, 24, 24)) for name in ("cifar10-2k", "hangul-fonts")
+    )
+    assert resembles_prior(photos, photo_prior) and resembles_prior(2 * photos + 1, photo_prior)
+    assert not resembles_prior(digits, photo_prior) and not resembles_prior(-digits, photo_prior)
+    assert resembles_prior(digits, hangul) and not resembles_prior(-digits, hangul)
+    assert not resembles_prior(photos, hangul)

@@ -22,7 +22,7 @@ from mi_lib.instahide.photos.flow import assign_by_features
 from mi_lib.instahide.photos.labels import Slots, read_slots
 from mi_lib.instahide.photos.layout import Layout, read_layout
 from mi_lib.instahide.photos.mixing import PUBLIC_SHARE, Mixing
-from mi_lib.instahide.photos.polarity import SURE_LOG_ODDS, upright_log_odds
+from mi_lib.instahide.photos.polarity import SURE_LOG_ODDS, resembles_prior, upright_log_odds
 from mi_lib.instahide.photos.prior import PIXEL_VARIANCE, Prior
 from mi_lib.instahide.photos.refinement import fit_images, polish, reassign, signed_encodings
 from mi_lib.instahide.photos.signs import signed_images
@@ -47,7 +47,7 @@ class ImageRecovery:
     epochs: int
     fit: float  # see `held_out_fit`
     image_fits: Floats  # n, the same measure for each image
-    upright_log_odds: float  # how sure it is that these are not the negatives
+    upright_log_odds: float  # how sure it is that these are no negatives; 0 if unlike the prior
     layout: Layout
 
     @property
@@ -57,7 +57,7 @@ class ImageRecovery:
 
     @property
     def may_be_negatives(self) -> bool:
-        """The encodings fit -images equally well, and the prior hardly prefers either."""
+        """The encodings fit -images equally well, and the prior cannot choose."""
         return self.upright_log_odds < SURE_LOG_ODDS
 
     def pictures(self) -> NDArray[np.uint8]:
@@ -104,14 +104,15 @@ def recover_images(
             f"these are InstaHide encodings of {epochs} epochs, without augmentation"
         )
     log_odds = upright_log_odds(images, mixing, statistics)
+    upright = -images[:-1] if log_odds < 0 else images[:-1]
     return ImageRecovery(
-        images=layout.to_stored(images[:-1] * np.float32(np.copysign(scale, log_odds))),
+        images=layout.to_stored(upright * np.float32(scale)),
         classes=slots.class_ids[slots.image_classes(epochs)],
         pairs=mixing.pairs,
         epochs=epochs,
         fit=fit.overall,
         image_fits=fit.images,
-        upright_log_odds=abs(log_odds),
+        upright_log_odds=abs(log_odds) if resembles_prior(upright, statistics) else 0.0,
         layout=layout,
     )
 

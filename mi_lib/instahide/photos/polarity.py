@@ -10,6 +10,8 @@ from mi_lib.instahide.photos.similarity import pooled
 
 PUBLIC_VOTES = 50
 SURE_LOG_ODDS = 10
+# In `_distance`'s units. Even two classes of the prior's own kind of photographs are within 1.5.
+ALIKE = 2.0
 
 
 def upright_log_odds(images: Floats, mixing: Mixing, prior: Prior) -> float:
@@ -26,6 +28,38 @@ def upright_log_odds(images: Floats, mixing: Mixing, prior: Prior) -> float:
     votes = np.r_[np.ones(mixing.n), PUBLIC_VOTES * mixing.public_weight.mean()]
     evidence = np.r_[votes @ _layout(images), _skewness(images[:-1]).sum(axis=0)]
     return float(classifier.coef_[0] @ (evidence / scale))
+
+
+def resembles_prior(images: Floats, prior: Prior) -> bool:
+    """Whether the images are near the prior's examples, or far nearer than their negatives are.
+
+    If not, `upright_log_odds` means nothing: images of another kind all repeat the same mistake,
+    so that their votes add up to any confidence.
+    """
+    examples = _traits(prior.examples)
+    upright, negative = (_distance(_traits(sign * images), examples) for sign in (1, -1))
+    return upright < max(ALIKE, negative / 2)
+
+
+def _distance(sample: Floats, examples: Floats) -> float:
+    """The squared Mahalanobis distance between the two means, less what chance alone adds."""
+    centre, spread = examples.mean(axis=0), examples.std(axis=0) + 1e-3
+    sample, examples = (sample - centre) / spread, (examples - centre) / spread
+    precision = np.linalg.inv(np.cov(examples.T) + 0.1 * np.eye(len(centre)))
+    products = sample @ precision @ sample.T
+    return float((products.sum() - products.trace()) / max(1, len(sample) * (len(sample) - 1)))
+
+
+def _traits(images: Floats) -> Floats:
+    """The cues to polarity and the balance of the spectrum, all regardless of contrast."""
+    centred = _centred(images)
+    centred = centred / (centred.std(axis=(1, 2, 3), keepdims=True) + 1e-3)
+    energy = np.square(to_dct(centred)) / centred[0].size
+    octave = np.log2(1 + np.hypot(*np.indices(energy.shape[2:]))).astype(int)
+    shares = [energy[:, 0, octave == index].sum(axis=1) for index in (1, 2, 3)]
+    colour = energy[:, 1:].sum(axis=(1, 2, 3))
+    balance = np.log(np.column_stack([*shares, colour]) + 1e-4)
+    return np.column_stack([_layout(centred), _skewness(images), balance])
 
 
 def _layout(images: Floats) -> Floats:
