@@ -35,6 +35,8 @@ STORAGES = {
     "ComplexDoubleStorage": torch.complex128,
     "QInt32Storage": torch.int32,
 }
+# These give nested classes and dill's, which a pickle then insists on being classes.
+CLASS_MAKERS = ("getattr", "_create_type")
 MODULE_FIELDS = ("_parameters", "_buffers", "_modules")
 
 
@@ -80,7 +82,7 @@ class _Record:
     state: Any
 
     def __new__(cls, *arguments: Any, **_keywords: Any) -> Any:
-        if cls.kind == "getattr":  # a method, or a nested class, which must be a class here too
+        if cls.kind in CLASS_MAKERS:
             return _record_class("")
         record = super().__new__(cls)
         record.arguments, record.entries, record.state = arguments, {}, None

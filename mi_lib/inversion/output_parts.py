@@ -24,7 +24,8 @@ def parts_of(output: Any, name: str = "output") -> dict[str, Tensor]:
     elif isinstance(output, list | tuple):
         members = {f"{name}[{index}]": item for index, item in enumerate(output)}
     else:
-        members = {f"{name}.{key}": item for key, item in getattr(output, "__dict__", {}).items()}
+        attributes = getattr(output, "__dict__", {}).items()
+        members = {f"{name}.{key}": item for key, item in attributes if isinstance(item, Tensor)}
     return {k: v for path, item in members.items() for k, v in parts_of(item, path).items()}
 
 
