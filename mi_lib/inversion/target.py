@@ -39,7 +39,7 @@ class _Runner:
         self.layout, self.dtype, self.reshape_views = torch.contiguous_format, torch.float32, False
 
     def __call__(self, x: Tensor, measure: bool = False) -> tuple[Tensor, Moments | None]:
-        readings: list[tuple[Tensor, Tensor]] = []
+        readings: list[tuple[Tensor, Tensor, Tensor]] = []
         for tap in self.taps:
             tap.readings = readings if measure else None
         with _ViewAsReshape() if self.reshape_views else nullcontext():
