@@ -15,7 +15,7 @@ from mi_lib.errors import MiLibError, choose, require_count
 from mi_lib.hardware import default_device, has_native_bf16, random_stream
 from mi_lib.inversion.folding import fold_batch_norms
 from mi_lib.inversion.outputs import Readout, infer_readout
-from mi_lib.inversion.statistics import Moments, Tap, gather, install_taps
+from mi_lib.inversion.statistics import Moments, Reading, Tap, gather, install_taps
 
 MIN_SIDE, MAX_SIDE = 8, 512
 PerChannel = float | Sequence[float]
@@ -39,7 +39,7 @@ class _Runner:
         self.layout, self.dtype, self.reshape_views = torch.contiguous_format, torch.float32, False
 
     def __call__(self, x: Tensor, measure: bool = False) -> tuple[Tensor, Moments | None]:
-        readings: list[tuple[Tensor, Tensor, Tensor]] = []
+        readings: list[Reading] = []
         for tap in self.taps:
             tap.readings = readings if measure else None
         with _ViewAsReshape() if self.reshape_views else nullcontext():
