@@ -1,133 +1,159 @@
 """Judging reconstructions against the user's real images."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
-from mi_lib.auditing import probes, setup_checks
-from mi_lib.auditing.auxiliary import Auxiliary
-from mi_lib.auditing.judges import Evaluator, balanced_accuracy, model_logits
-from mi_lib.auditing.probes import Probe
-from mi_lib.auditing.records import measure_records
-from mi_lib.auditing.reference import Reference
-from mi_lib.auditing.scores import Readings, averaged, score_class, shuffle_p
-from mi_lib.auditing.verdict import STATUSES, UNJUDGED, Evidence, Finding, decide, judge_classes
-from mi_lib.datasets import ImageSet
-from mi_lib.inversion import Target
-from mi_lib.inversion.target import PerChannel
-from mi_lib.metrics.accuracy import share
+from mi_lib.auditing import probes
+from mi_lib.auditing.attempt import Attempt, run_attack
+from mi_lib.auditing.judges import Evaluator, balanced_accuracy
+from mi_lib.auditing.probe import Probe
+from mi_lib.auditing.scores import ClassComparison, Evaluations, compare_class, shuffle_p
+from mi_lib.auditing.setup import Setup
+from mi_lib.auditing.verdict import (
+    LEAK,
+    NO_LEAK_FOUND,
+    NOT_FOUND,
+    STATUSES,
+    UNJUDGED,
+    Evidence,
+    Finding,
+    decide,
+    judge_classes,
+)
+from mi_lib.errors import MiLibError, require_count
+from mi_lib.metrics import Estimate, evaluate
+from mi_lib.metrics.scoring import ClassScore, mean_over_classes
 
 KINDS = ("reconstructions", "held_out", "auxiliary", "noise")
 MOST_AUXILIARY = 5000
 
 
+@dataclass(frozen=True)
+class ClassFinding:
+    label: int
+    name: str
+    status: str = UNJUDGED
+    why: str = "There are too few real images of the class."
+    model_accuracy: Estimate | None = None
+    scores: ClassComparison | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Assessment:
-    """Checks the model on the real images at once, and judges reconstructions when they come."""
+    classes: list[ClassFinding]  # most exposed first
+    overall: dict[str, ClassScore]  # for the reconstructions and each control
+    shuffle_p: float
+    evaluator: Mapping[str, object]  # its description
+    evaluator_accuracy: Estimate  # on held-out images
+    probes: list[Probe]
 
-    def __init__(
-        self, model: Target, mean: PerChannel, std: PerChannel, reference: Reference
-    ) -> None:
-        self._model, self._reference, real = model, reference, reference.for_checks
-        self._predicted = self._answers(real)
-        self._chance = 1 / len(np.unique(real.labels))
-        self._accuracy = balanced_accuracy(self._predicted, real.labels)
-        self.setup = [
-            setup_checks.near_chance(self._accuracy, self._chance),
-            setup_checks.class_order(self._predicted, real),
-            setup_checks.normalisation(model, real, mean, std),
-        ]
+    @property
+    def statuses(self) -> dict[str, str]:
+        return {finding.name: finding.status for finding in self.classes}
 
-    def _answers(self, images: ImageSet) -> np.ndarray:
-        return model_logits(self._model, images).argmax(axis=1)
-
-    def judge(
-        self,
-        drawn: ImageSet,
-        noise: ImageSet,
-        aux: Auxiliary,
-        evaluator: Evaluator,
-        earlier: list[Probe],
-        seed: int,
-    ) -> dict[str, Any]:
-        """The summary's verdict, scores, records and probes."""
-        reference, names, others = self._reference, drawn.class_names, self._reference.others
-        rows = np.random.default_rng(seed).permutation(len(aux.images))[:MOST_AUXILIARY]
-        sets = reference.fitting, reference.held_out, drawn, noise, aux.images.select(rows)
-        readings = Readings(*map(evaluator.read, sets))
-        answers, luck = self._answers(drawn), shuffle_p(readings.reconstructions, seed)
-        evidence = self._evidence(readings, answers)
-        if all(probe.passed for probe in self.setup):
-            findings = judge_classes(evidence, luck, 1 / len(np.unique(readings.real.labels)))
-        else:
-            findings = dict.fromkeys(evidence, Finding(UNJUDGED, "The model's set-up is in doubt."))
+    def withheld(self, why: str, cleared: frozenset[int] = frozenset()) -> "Assessment":
+        """With no class `not-found` but those `cleared`, since a leak could have been missed."""
         classes = [
-            _class_entry(label, names[label], findings.get(label), evidence.get(label))
-            for label in np.unique(drawn.labels).tolist()
+            replace(c, status=UNJUDGED, why=why)
+            if c.status == NOT_FOUND and c.label not in cleared
+            else c
+            for c in self.classes
         ]
-        classes.sort(key=_exposure)
-
-        strength = balanced_accuracy(readings.held_out.predicted, readings.held_out.labels)
-        on_test = balanced_accuracy(self._answers(others), others.labels) if others else None
-        checks = [
-            *earlier,
-            probes.evaluator(strength, on_test, self._chance),
-            probes.auxiliary_kind(aux.images, reference.fitting),
-            probes.overlap(aux, names, readings),
-        ]
-        records = measure_records(self._model, drawn, reference)
-        statuses = {entry["name"]: entry["status"] for entry in classes}
-        verdict, reason = decide(statuses, luck, self.setup, checks, records)
-        overall = {k: averaged([getattr(e.scores, k) for e in evidence.values()]) for k in KINDS}
-        overall["auxiliary"] = replace(overall["auxiliary"], n=len(rows))
-        return {
-            "verdict": verdict,
-            "reason": reason,
-            "accuracy": {
-                "train": self._accuracy if reference.members else None,
-                "test": on_test,
-                "chance": self._chance,
-            },
-            "evaluator": {**evaluator.description, "held_out_accuracy": strength},
-            "overall": overall,
-            "shuffle_p": luck,
-            "classes": classes,
-            "records": records,
-            "probes": [*self.setup, *checks],
-        }
-
-    def _evidence(self, readings: Readings, answers: np.ndarray) -> dict[int, Evidence]:
-        evidence, drawn = {}, readings.reconstructions.labels
-        for label in np.intersect1d(drawn, readings.real.labels).tolist():
-            right = self._predicted[self._reference.for_checks.labels == label] == label
-            evidence[label] = Evidence(
-                score_class(readings, label),
-                share(right.mean(), len(right)),
-                float(np.mean(answers[drawn == label] == label)),
-            )
-        return evidence
+        return replace(self, classes=sorted(classes, key=_exposure))
 
 
-def unjudged_classes(drawn: ImageSet) -> list[dict[str, Any]]:
-    return [_class_entry(k, drawn.class_names[k], None, None) for k in np.unique(drawn.labels)]
+@torch.inference_mode(False)
+@torch.enable_grad()
+def train_evaluator(setup: Setup, steps: int | None = None) -> Evaluator:
+    """The judge: a small network that learns the classes from the user's images."""
+    if setup.reference is None:
+        raise MiLibError("An evaluator needs real images: give train or test.")
+    require_count("evaluator_steps", 1 if steps is None else steps)
+    return Evaluator(
+        setup.reference.fitting, setup.target.input_shape, setup.kind, steps, setup.seed
+    )
 
 
-def _class_entry(
-    label: int, name: str, finding: Finding | None, evidence: Evidence | None
-) -> dict[str, Any]:
-    status, why = finding or Finding(UNJUDGED, "There are too few real images of the class.")
-    return {
-        "label": label,
-        "name": name,
-        "status": status,
-        "why": why,
-        "model_accuracy": evidence.model_accuracy if evidence else None,
-        "scores": evidence.scores if evidence else None,
+def assess_classes(setup: Setup, attempt: Attempt, evaluator: Evaluator) -> Assessment:
+    """Each class's status. Only the default attack at its full budget can clear one.
+
+    So if another attack finds nothing at all, this runs the default attack too.
+    """
+    assessment = _assess(setup, attempt, evaluator)
+    if attempt.at_full_strength:
+        return assessment
+    if not _finds_nothing(setup, attempt, assessment):
+        return assessment.withheld("This attack is not known to be strong enough to show it.")
+    stronger = run_attack(setup, attempt.auxiliary)
+    second = _assess(setup, stronger, evaluator)
+    leaking = [finding.name for finding in second.classes if finding.status == LEAK]
+    probe = probes.attack_strength(_finds_nothing(setup, stronger, second), leaking)
+    cleared = frozenset(finding.label for finding in second.classes if finding.status == NOT_FOUND)
+    assessment = assessment.withheld("The default attack does not rule a leak out.", cleared)
+    return replace(assessment, probes=[*assessment.probes, probe])
+
+
+def _finds_nothing(setup: Setup, attempt: Attempt, assessment: Assessment) -> bool:
+    warnings = [*setup.warnings, *attempt.probes, *assessment.probes]
+    verdict, _ = decide(assessment.statuses, assessment.shuffle_p, setup.checks, warnings, None)
+    return verdict == NO_LEAK_FOUND
+
+
+def _assess(setup: Setup, attempt: Attempt, evaluator: Evaluator) -> Assessment:
+    reference, aux, names = setup.reference, attempt.auxiliary, setup.class_names
+    assert reference
+    rows = np.random.default_rng(setup.seed).permutation(len(aux.images))[:MOST_AUXILIARY]
+    sets = reference.fitting, reference.held_out, attempt.reconstructions, attempt.noise
+    evaluations = Evaluations(*(evaluate(s, evaluator) for s in (*sets, aux.images.select(rows))))
+    p_value = shuffle_p(evaluations.reconstructions, setup.seed)
+    on_real, on_test = next(iter(setup.answers.values())), setup.answers.get("test")
+    evidence = {
+        label: Evidence(
+            compare_class(evaluations, label),
+            on_real.rate(label, label),
+            attempt.answers.rate(label, label).value,
+        )
+        for label in np.intersect1d(setup.classes, evaluations.real.labels).tolist()
     }
+    if all(probe.passed for probe in setup.checks):
+        findings = judge_classes(evidence, p_value, 1 / len(np.unique(evaluations.real.labels)))
+    else:
+        findings = dict.fromkeys(evidence, Finding(UNJUDGED, "The model's set-up is in doubt."))
+    classes = [
+        ClassFinding(k, names[k], *findings[k], evidence[k].model_accuracy, evidence[k].scores)
+        if k in evidence
+        else ClassFinding(k, names[k])
+        for k in setup.classes
+    ]
+    overall = {
+        k: mean_over_classes([getattr(e.scores, k) for e in evidence.values()]) for k in KINDS
+    }
+    overall["auxiliary"] = replace(overall["auxiliary"], n=len(rows))
+
+    accuracy = balanced_accuracy(evaluations.held_out.predicted, evaluations.held_out.labels)
+    strength = probes.evaluator(accuracy, on_test.accuracy if on_test else None, on_real.chance)
+    suitability = probes.auxiliary_kind(aux.images, reference.fitting, setup.kind)
+    checks = [strength, suitability, probes.overlap(aux, names, evaluations)]
+    assessment = Assessment(
+        sorted(classes, key=_exposure), overall, p_value, evaluator.description, accuracy, checks
+    )
+    if not strength.passed:
+        return assessment.withheld("The evaluator is too weak to rule a leak out.")
+    if not suitability.passed:
+        return assessment.withheld("The auxiliary images are of another kind than yours.")
+    return assessment
 
 
-def _exposure(entry: dict[str, Any]) -> tuple[float, ...]:
-    if not entry["scores"]:
+def _exposure(finding: ClassFinding) -> tuple[float, ...]:
+    if not finding.scores:
         return (len(STATUSES),)
-    drawn, rivals = entry["scores"].reconstructions, sum(entry["scores"].rivals.values())
-    return STATUSES.index(entry["status"]), -drawn.accuracy.value, -drawn.coverage.value, rivals
+    drawn, rivals = finding.scores.reconstructions, sum(finding.scores.rivals.values())
+    return (
+        STATUSES.index(finding.status),
+        -drawn.accuracy.value,
+        -drawn.coverage.value if drawn.coverage else 0,
+        rivals,
+    )

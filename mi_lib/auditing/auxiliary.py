@@ -1,7 +1,6 @@
 """The attacker's images, kept apart from the user's own."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import skimage.data
@@ -9,10 +8,9 @@ from PIL import Image
 
 from mi_lib.auditing.copies import copied, thumbnails
 from mi_lib.auditing.reference import Reference
-from mi_lib.datasets import ImageSet, load, load_named
+from mi_lib.datasets import ImageSet, bundled_auxiliary
 from mi_lib.datasets.image_set import fit_picture
 from mi_lib.errors import MiLibError
-from mi_lib.inversion import default_aux
 
 LEAST, LEAST_OF_DEFAULT = 10, 200
 
@@ -26,10 +24,10 @@ class Auxiliary:
 
 
 def choose_auxiliary(
-    given: ImageSet | None, channels: int, reference: Reference | None
+    given: ImageSet | None, channels: int, reference: Reference | None, kind: str | None = None
 ) -> Auxiliary:
-    """`given` or the bundled set, less every image that also stands in the user's data."""
-    aux = given or load_named(default_aux(channels))
+    """`given` or the bundled set of `kind`, less every image that is also in the user's data."""
+    aux = given or bundled_auxiliary(channels, kind=kind).load()
     shared = (
         copied(thumbnails(aux), reference.thumbnails) if reference else np.zeros(len(aux), bool)
     )
@@ -48,11 +46,6 @@ def choose_auxiliary(
     labels = np.intersect1d(aux.labels[shared], aux.labels[~shared])
     names = tuple(aux.class_names[label] for label in labels)
     return Auxiliary(aux.select(~shared), dropped, names, (f"{note}, and were dropped.",))
-
-
-def load_auxiliary(source: str | Path | ImageSet, size: tuple[int, int]) -> ImageSet:
-    # The priors crop these, so they must not be as small as a small model's input.
-    return load(source, folder_size=(max(48, size[0]), max(48, size[1])))
 
 
 def sample_crops(count: int = 2000, side: int = 32) -> ImageSet:

@@ -1,17 +1,23 @@
 """Finding images that stand in two sets, even after resizing or JPEG compression."""
 
 import numpy as np
+from PIL import Image
 
 from mi_lib.datasets import ImageSet
+from mi_lib.datasets.image_set import fit_picture
 from mi_lib.metrics.prdc import nearest
 
 SIDE = 8
 TOLERANCE = 0.06  # of an image's own contrast
 
 
+def thumbnail(picture: Image.Image) -> np.ndarray:
+    """A row of grey pixels."""
+    return fit_picture(picture, SIDE, SIDE, 1).ravel().astype(np.float32) - 128
+
+
 def thumbnails(images: ImageSet) -> np.ndarray:
-    """A row of grey pixels for each image."""
-    return images.resized(SIDE, SIDE, 1).images.reshape(len(images), -1).astype(np.float32) - 128
+    return np.array([thumbnail(images.picture(row)) for row in range(len(images))])
 
 
 def copied(candidates: np.ndarray, originals: np.ndarray) -> np.ndarray:

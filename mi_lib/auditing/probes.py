@@ -1,7 +1,6 @@
 """Cheap checks for an audit that would mislead."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,23 +8,13 @@ from torch.nn import functional as F
 
 from mi_lib.auditing.auxiliary import Auxiliary
 from mi_lib.auditing.judges import model_batches, model_logits
-from mi_lib.auditing.scores import Readings, remoteness
-from mi_lib.datasets import ImageSet
+from mi_lib.auditing.probe import WEAK_ATTACK, Probe, listed
+from mi_lib.auditing.scores import Evaluations, knn_distance
+from mi_lib.datasets import ImageSet, image_kind
+from mi_lib.datasets.kinds import PHOTOGRAPHS
 from mi_lib.datasets.tensors import to_tensor
 from mi_lib.inversion import Target
 from mi_lib.metrics import Estimate
-
-
-@dataclass(frozen=True)
-class Probe:
-    name: str
-    passed: bool
-    detail: str
-
-
-def listed(names: Sequence[str], most: int = 6) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def gradients(target: Target, aux: ImageSet) -> Probe:
@@ -77,29 +66,37 @@ def evaluator(held_out: Estimate, model: Estimate | None, chance: float) -> Prob
     return Probe("Weak evaluator", passed, detail + ("" if passed else advice))
 
 
-def auxiliary_kind(aux: ImageSet, real: ImageSet) -> Probe:
-    def kind(images: ImageSet) -> str:
-        if images.background is None:
-            return "photographs"
-        return f"drawings on {'light' if images.background > 127 else 'dark'} paper"
+def attack_strength(confirmed: bool, leaking: Sequence[str]) -> Probe:
+    """What the default attack found, after another had found nothing."""
+    detail = "The default attack was run too, at its full budget, and "
+    if leaking:
+        detail += f"shows that these classes leak: {listed(leaking)}. Audit with it to see them."
+    else:
+        detail += "finds nothing either." if confirmed else "cannot rule a leak out."
+    return Probe(WEAK_ATTACK, confirmed, detail)
 
-    passed = kind(aux) == kind(real)
-    detail = f"Your images look like {kind(real)}, and the auxiliary ones like {kind(aux)}."
+
+def auxiliary_kind(aux: ImageSet, real: ImageSet, kind: str) -> Probe:
+    """`kind` may be the user's word, which the look of `real` need not bear out."""
+    theirs = image_kind(aux)
+    passed = theirs in (kind, image_kind(real))
+    ours, theirs = (k if k == PHOTOGRAPHS else f"{k} drawings" for k in (kind, theirs))
+    detail = f"Your images count as {ours}, and the auxiliary ones look like {theirs}."
     advice = " The attack is stronger with --aux of your kind."
     return Probe("Unsuitable auxiliary images", passed, detail + ("" if passed else advice))
 
 
-def overlap(aux: Auxiliary, names: Sequence[str], readings: Readings) -> Probe:
+def overlap(aux: Auxiliary, names: Sequence[str], evaluations: Evaluations) -> Probe:
     """Auxiliary classes that share images, a name or a look with the user's."""
     theirs = aux.images.class_names
     found = dict.fromkeys(aux.shared_classes, "shares images")
-    groups = {k: readings.auxiliary.of(k) for k in np.unique(readings.auxiliary.labels)}
-    for label in np.unique(readings.real.labels):
-        real = readings.real.of(label)
-        usual = np.quantile(remoteness(readings.held_out.of(label), real), 0.75)
+    groups = {k: evaluations.auxiliary.of(k) for k in np.unique(evaluations.auxiliary.labels)}
+    for label in np.unique(evaluations.real.labels):
+        real = evaluations.real.of(label)
+        usual = np.quantile(knn_distance(evaluations.held_out.of(label), real), 0.75)
         for index, group in groups.items():
             named_so = len(group) >= 10 and np.mean(group.predicted == label) > 0.75
-            if named_so and np.median(remoteness(group, real)) <= usual:
+            if named_so and np.median(knn_distance(group, real)) <= usual:
                 found[theirs[index]] = f"looks like {names[label]}"
     words = {name.casefold() for name in names if not name.isdecimal()}
     present = (theirs[label] for label in np.unique(aux.images.labels))

@@ -1,21 +1,23 @@
-"""Records, apart from classes: can single training images be told from held-out ones?"""
+"""Membership inference: can single training images be told from held-out ones?"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from mi_lib.auditing.judges import Shape, model_logits, shrunk
-from mi_lib.auditing.reference import Reference
+from mi_lib.auditing.attempt import Attempt
+from mi_lib.auditing.judges import loss_auc, shrunk
+from mi_lib.auditing.normalisation import Shape
+from mi_lib.auditing.setup import Setup
+from mi_lib.auditing.setup_checks import TEST_LABELS
 from mi_lib.datasets import ImageSet
-from mi_lib.inversion import Target
-from mi_lib.metrics import Estimate, loss_threshold_auc, nearness_auc
+from mi_lib.metrics import Estimate, nearness_auc
 from mi_lib.metrics.prdc import nearest
 
 
 @dataclass(frozen=True)
 class Records:
     members: int
-    others: int
+    non_members: int
     nearness_auc: Estimate
     loss_threshold_auc: Estimate
 
@@ -25,21 +27,23 @@ class Records:
         return max(self.nearness_auc.low, self.loss_threshold_auc.low)
 
 
-def measure_records(target: Target, drawn: ImageSet, reference: Reference) -> Records | None:
-    members, others = reference.members, reference.others
-    if not (members and others and set(members.labels) & set(others.labels)):
+def infer_membership(setup: Setup, attempt: Attempt) -> Records | None:
+    """None without training and test images of the same classes, labelled alike."""
+    reference = setup.reference
+    mislabelled = any(check.name == TEST_LABELS and not check.passed for check in setup.checks)
+    if mislabelled or not (reference and reference.members and reference.non_members):
         return None
+    by_loss = loss_auc(setup.answers["train"], setup.answers["test"])
+    if by_loss is None:
+        return None
+    members, non_members = reference.members, reference.non_members
     # In pixels: the evaluator has seen the members, so its features would give them away itself.
-    found, inside, outside = (
-        shrunk(s, target.input_shape).images for s in (drawn, members, others)
+    drawn, inside, outside = (
+        shrunk(images, setup.target.input_shape).images
+        for images in (attempt.reconstructions, members, non_members)
     )
-    losses = model_logits(target, members), members.labels, model_logits(target, others)
-    return Records(
-        len(members),
-        len(others),
-        nearness_auc(found, inside, outside, members.labels, others.labels),
-        loss_threshold_auc(*losses, others.labels),
-    )
+    by_nearness = nearness_auc(drawn, inside, outside, members.labels, non_members.labels)
+    return Records(len(members), len(non_members), by_nearness, by_loss)
 
 
 def nearest_images(drawn: ImageSet, train: ImageSet, shape: Shape) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The user's real images, and which of them serve for what."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,50 +12,49 @@ LEAST = 4  # images of a class: precision and coverage need three neighbours
 
 
 @dataclass(frozen=True)
+class Split:
+    """One of the user's sets as the model sees it, labelled by the model's outputs."""
+
+    images: ImageSet
+    # The rows that chose how to read it. The model fits those too well for a fair test.
+    spent: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    stored_thumbnails: np.ndarray | None = None  # if the images were cropped or turned since
+
+
+@dataclass(frozen=True)
 class Reference:
     """Random samples, so that a large data set costs little more than a small one."""
 
     fitting: ImageSet  # the evaluator learns from these
     held_out: ImageSet  # of the same classes, and unseen by the evaluator
     members: ImageSet | None  # the model was trained on these
-    others: ImageSet | None  # and not on these
+    non_members: ImageSet | None  # and not on these
     thumbnails: np.ndarray  # of every image given
     notes: tuple[str, ...]
 
-    @property
-    def for_checks(self) -> ImageSet:
-        """Images that the model should get right, even if it is overfitted."""
-        images = self.members or self.others
-        assert images
-        return images
 
-
-def divide(train: ImageSet | None, test: ImageSet | None, seed: int) -> Reference:
-    """At least one of the two is given, and both are labelled by the model's outputs."""
-    rng, notes = np.random.default_rng(seed), []
-    prints = [thumbnails(images) for images in (train, test) if images]
-    main = train or test
-    assert main
+def divide(train: Split | None, test: Split | None, seed: int) -> Reference:
+    """At least one of the two is given."""
+    rng, notes, given = np.random.default_rng(seed), [], [s for s in (train, test) if s]
+    prints, main = [thumbnails(split.images) for split in given], given[0].images
+    stored = [split.stored_thumbnails for split in given if split.stored_thumbnails is not None]
     main_rows = _by_class(main, np.arange(len(main)), rng)
     fitting_size, sample_size = (
         int(np.clip(total // len(main_rows), least, 1000))
         for total, least in [(20_000, 50), (2_000, 10)]
     )
 
-    def sample(images: ImageSet, rows: dict[int, np.ndarray]) -> ImageSet | None:
-        chosen = [part[:sample_size] for part in rows.values()]
-        return images.select(np.concatenate(chosen)) if chosen else None
+    def sample(split: Split, rows: dict[int, np.ndarray]) -> ImageSet | None:
+        fair = [part[~np.isin(part, split.spent)][:sample_size] for part in rows.values()]
+        return split.images.select(np.concatenate(fair)) if any(map(len, fair)) else None
 
-    members, others = (sample(main, main_rows), None) if train else (None, sample(main, main_rows))
+    first = sample(given[0], main_rows)
+    members, non_members = (first, None) if train else (None, first)
     if train and test:
-        rows = np.concatenate(
-            [
-                part[: 2 * sample_size]
-                for part in _by_class(test, np.arange(len(test)), rng).values()
-            ]
-        )
+        test_rows = _by_class(test.images, np.arange(len(test.images)), rng)
+        rows = np.concatenate([part[: 2 * sample_size] for part in test_rows.values()])
         shared = copied(prints[1][rows], prints[0])
-        others = sample(test, _by_class(test, rows[~shared], rng))
+        non_members = sample(test, _by_class(test.images, rows[~shared], rng))
         if shared.any():
             notes.append(
                 f"{shared.sum():,} of the {len(rows):,} test images sampled are copies of training "
@@ -64,7 +63,11 @@ def divide(train: ImageSet | None, test: ImageSet | None, seed: int) -> Referenc
 
     fitting, held_out, borrowed = {}, {}, 0
     for label, rows in main_rows.items():
-        unseen = others.images[others.labels == label] if train and others else main.images[:0]
+        unseen = (
+            non_members.images[non_members.labels == label]
+            if train and non_members
+            else main.images[:0]
+        )
         if not len(unseen):
             spare, rows = np.split(rows, [min(sample_size, -(-len(rows) // 5))])
             spare = spare[~copied(prints[0][spare], prints[0][rows])] if len(rows) else spare
@@ -82,8 +85,8 @@ def divide(train: ImageSet | None, test: ImageSet | None, seed: int) -> Referenc
             "fifth of their images was held out from the evaluator."
         )
     return Reference(
-        _joined(fitting, main), _joined(held_out, main), members, others,
-        np.concatenate(prints), tuple(notes),
+        _joined(fitting, main), _joined(held_out, main), members, non_members,
+        np.concatenate([*prints, *stored]), tuple(notes),
     )  # fmt: skip
 
 

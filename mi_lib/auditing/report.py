@@ -3,8 +3,6 @@
 import base64
 import dataclasses
 import json
-import os
-from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +13,11 @@ import numpy as np
 
 from mi_lib import plots
 from mi_lib.datasets import ImageSet
-from mi_lib.errors import MiLibError
-from mi_lib.files import atomic_path
+from mi_lib.files import atomic_path, checked_folder
 from mi_lib.metrics import Estimate
 
 FORMAT = 1
+FORMAT_KEYS = {"non_members": "others", "inlier_rate": "lifelike"}  # its words for our fields
 FILES = ("report.html", "summary.json", "reconstructions.npz")
 SHOWN = 8  # images a class
 PAGE_PIXELS = 4_000_000  # pictures shrink so that a page of many classes can still be mailed
@@ -52,7 +50,7 @@ class Report:
 
     def save(self, folder: str | Path) -> Path:
         """Write the three files, all or none, and return the page's path."""
-        folder = checked_folder(folder)
+        folder = checked_folder(folder, FILES)
         with ExitStack() as drafts:
             page, summary, arrays = (drafts.enter_context(atomic_path(folder / f)) for f in FILES)
             # A file name that is not valid UTF-8 can reach the page as a class name.
@@ -86,25 +84,12 @@ class Report:
         )
 
 
-def checked_folder(folder: str | Path, inputs: Iterable[str | Path] = ()) -> Path:
-    """A folder that a report can be written to without replacing any of `inputs`."""
-    folder = Path(folder).expanduser()
-    existing = next(path for path in [folder, *folder.resolve().parents] if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise MiLibError(f"Cannot write the report in {folder}: {existing} is no writable folder.")
-    taken = {Path(source).expanduser().resolve() for source in inputs}
-    for path in (folder / name for name in FILES):
-        if path.resolve() in taken or path.is_dir():
-            raise MiLibError(f"The report would replace {path}. Choose another folder.")
-    return folder
-
-
 def plain(value: Any) -> Any:
     """`value` as JSON values."""
     if isinstance(value, Estimate):
         value = value._asdict()
     elif dataclasses.is_dataclass(value):
-        value = vars(value)
+        value = {FORMAT_KEYS.get(name, name): item for name, item in vars(value).items()}
     elif isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):

@@ -1,109 +1,75 @@
 """Each class's numbers: its reconstructions beside the three controls."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from sklearn.metrics.pairwise import cosine_distances
 
-from mi_lib.auditing.judges import Reading
-from mi_lib.auditing.reference import LEAST
-from mi_lib.metrics import Estimate, prdc
-from mi_lib.metrics.accuracy import mean_share, share
+from mi_lib.metrics.scoring import ClassScore, Evaluation, score_class
 
 NEIGHBOURS, MOST_NEIGHBOURS = 3, 200
 SHUFFLES = 4999
 
 
 @dataclass(frozen=True)
-class Readings:
-    """The evaluator's reading of every kind of image."""
+class Evaluations:
+    """What the evaluator makes of every kind of image."""
 
-    real: Reading  # what it learned from
-    held_out: Reading
-    reconstructions: Reading
-    noise: Reading
-    auxiliary: Reading  # in random order, labelled by their own classes
-
-
-@dataclass(frozen=True)
-class Scores:
-    n: int
-    accuracy: Estimate
-    compared: int  # precision and coverage set this many images against as many real ones
-    precision: Estimate | None
-    coverage: Estimate | None
+    real: Evaluation  # what it learned from
+    held_out: Evaluation
+    reconstructions: Evaluation
+    noise: Evaluation
+    auxiliary: Evaluation  # in random order, labelled by their own classes
 
 
 @dataclass(frozen=True)
-class ClassScores:
-    reconstructions: Scores
-    held_out: Scores
-    auxiliary: Scores
-    noise: Scores
+class ClassComparison:
+    reconstructions: ClassScore
+    held_out: ClassScore
+    auxiliary: ClassScore
+    noise: ClassScore
     # The share of each control that lies as near to the real images as the median reconstruction.
     rivals: dict[str, float]
     control_images: int
-    lifelike: float  # the share of reconstructions within the reach of 95% of held-out images
+    inlier_rate: float  # the share of reconstructions within the reach of 95% of held-out images
     named_by_mistake: float  # the share of other classes' reconstructions that get this name
 
 
-def remoteness(images: Reading, real: Reading) -> np.ndarray:
+def knn_distance(images: Evaluation, real: Evaluation) -> np.ndarray:
     """Each image's mean cosine distance to its nearest few of `real`."""
     distances = cosine_distances(images.features, real.features[:MOST_NEIGHBOURS])
     return np.partition(distances, NEIGHBOURS - 1, axis=1)[:, :NEIGHBOURS].mean(axis=1)
 
 
-def score_class(readings: Readings, label: int) -> ClassScores:
-    real, drawn, noise = readings.real.of(label), readings.reconstructions, readings.noise.of(label)
+def compare_class(evaluations: Evaluations, label: int) -> ClassComparison:
+    real, drawn, noise = (
+        evaluations.real.of(label),
+        evaluations.reconstructions,
+        evaluations.noise.of(label),
+    )
     own = drawn.labels == label
     count = int(own.sum())
-    drawn_remoteness = remoteness(drawn, real)
+    distances = knn_distance(drawn, real)
     controls = {
-        "auxiliary": remoteness(readings.auxiliary, real),
-        "noise": remoteness(noise, real),
-        "other_classes": drawn_remoteness[~own],
+        "auxiliary": knn_distance(evaluations.auxiliary, real),
+        "noise": knn_distance(noise, real),
+        "other_classes": distances[~own],
     }
-    typical = np.median(drawn_remoteness[own]) + 1e-6  # a tie counts against the attack
-    reach = np.quantile(remoteness(readings.held_out.of(label), real), 0.95)
-    return ClassScores(
-        reconstructions=_scores(drawn.of(label), real, label, count),
-        held_out=_scores(readings.held_out.of(label), real, label, count),
-        auxiliary=_scores(readings.auxiliary, real, label, count),
-        noise=_scores(noise, real, label, count),
+    typical = np.median(distances[own]) + 1e-6  # a tie counts against the attack
+    reach = np.quantile(knn_distance(evaluations.held_out.of(label), real), 0.95)
+    return ClassComparison(
+        reconstructions=score_class(drawn.of(label), real, label, count),
+        held_out=score_class(evaluations.held_out.of(label), real, label, count),
+        auxiliary=score_class(evaluations.auxiliary, real, label, count),
+        noise=score_class(noise, real, label, count),
         rivals={name: float(np.mean(values <= typical)) for name, values in controls.items()},
         control_images=sum(map(len, controls.values())),
-        lifelike=float(np.mean(drawn_remoteness[own] <= reach)),
+        inlier_rate=float(np.mean(distances[own] <= reach)),
         named_by_mistake=float(np.mean(drawn.predicted[~own] == label)),
     )
 
 
-def _scores(images: Reading, real: Reading, label: int, most: int) -> Scores:
-    accuracy = share(float(np.mean(images.predicted == label)), len(images))
-    count = min(len(images), len(real), most)
-    if count < LEAST:
-        return Scores(len(images), accuracy, 0, None, None)
-    found = prdc(real.features[:count], images.features[:count])
-    precision, coverage = (share(found[name], count) for name in ("precision", "coverage"))
-    return Scores(len(images), accuracy, count, precision, coverage)
-
-
-def averaged(classes: Sequence[Scores]) -> Scores:
-    def mean(estimates: list[Estimate | None], counts: list[int]) -> Estimate | None:
-        values = [estimate.value for estimate in estimates if estimate]
-        return mean_share(values, [count for count in counts if count]) if values else None
-
-    sizes, compared = [scores.n for scores in classes], [scores.compared for scores in classes]
-    return Scores(
-        sum(sizes),
-        mean_share([scores.accuracy.value for scores in classes], sizes),
-        sum(compared),
-        mean([scores.precision for scores in classes], compared),
-        mean([scores.coverage for scores in classes], compared),
-    )
-
-
-def shuffle_p(drawn: Reading, seed: int) -> float:
+def shuffle_p(drawn: Evaluation, seed: int) -> float:
     """How often the evaluator's accuracy is matched when the intended classes are dealt anew.
 
     A class's reconstructions resemble each other, so junk hits a class all at once or not at all.

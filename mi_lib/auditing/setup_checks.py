@@ -1,23 +1,36 @@
 """Is the model run as it was trained? If not, nothing that the audit measures can be trusted."""
 
+from collections.abc import Mapping
+
 import numpy as np
-import torch
 
-from mi_lib.auditing.judges import balanced_accuracy, model_batches
-from mi_lib.auditing.probes import Probe, listed
-from mi_lib.datasets import ImageSet
-from mi_lib.datasets.tensors import to_tensor
-from mi_lib.inversion import Target
-from mi_lib.inversion.target import PerChannel
+from mi_lib.auditing.calibration import Calibration
+from mi_lib.auditing.judges import Answers, loss_auc
+from mi_lib.auditing.probe import Probe, listed
 from mi_lib.metrics import Estimate
-from mi_lib.metrics.accuracy import share
 
-USUAL_NORMALISATIONS: list[tuple[PerChannel, PerChannel]] = [
-    (0, 1),
-    (0.5, 0.5),
-    (0, 1 / 255),
-    ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-]
+TEST_LABELS = "Wrong test labels"
+SWAPPED_AUC = 0.45
+
+
+def run(
+    answers: Mapping[str, Answers], calibration: Calibration
+) -> tuple[list[Probe], list[Probe]]:
+    """The checks that void an audit, and those that only warn."""
+    if not answers:
+        return [], []
+    first = next(iter(answers.values()))
+    checks = [
+        near_chance(first.accuracy, first.chance),
+        class_order(first),
+        normalisation(calibration),
+    ]
+    if len(answers) == 1:
+        return checks, []
+    train, test = answers["train"], answers["test"]
+    if checks[0].passed and checks[1].passed:  # else the test images would only repeat that fault
+        checks += [labels_of_test(test), accuracy_on_test(train, test)]
+    return checks, [swapped(train, test)]
 
 
 def near_chance(accuracy: Estimate, chance: float) -> Probe:
@@ -26,28 +39,15 @@ def near_chance(accuracy: Estimate, chance: float) -> Probe:
     passed = accuracy.low > needed
     detail = f"The model is right on {accuracy.value:.1%} of your images; chance is {chance:.1%}."
     advice = (
-        f" That is near chance (not clearly above {needed:.0%}), so the normalisation (mean and "
-        "std) or the class order is probably wrong. If not, check the input size and the weights."
+        f" That is near chance (not clearly above {needed:.0%}). Check that it has its trained "
+        "weights, and then the class order, the input size and the normalisation or --transform."
     )
     return Probe("Accuracy near chance", passed, detail + ("" if passed else advice))
 
 
-def class_order(predicted: np.ndarray, images: ImageSet) -> Probe:
-    """A class is misplaced if it has a better claim to another output than that output's own."""
-    names, misplaced = images.class_names, []
-    answers = {label: predicted[images.labels == label] for label in np.unique(images.labels)}
-
-    def rate(label: int, output: int) -> Estimate:
-        if label not in answers:
-            return Estimate(0, 0, 0)
-        return share(float(np.mean(answers[label] == output)), len(answers[label]))
-
-    for label, given in answers.items():
-        usual = int(np.bincount(given).argmax())
-        if rate(label, usual).low > max(0.5, rate(label, label).high, rate(usual, usual).high):
-            misplaced.append(f"{names[label]} to output {usual} (not {label})")
+def class_order(answers: Answers) -> Probe:
     detail = "No class is taken for another output throughout."
-    if misplaced:
+    if misplaced := _misplaced(answers):
         detail = (
             f"The class order is probably wrong: the model sends class {listed(misplaced)}. "
             "Give the order that it was trained with in --class-names."
@@ -55,35 +55,56 @@ def class_order(predicted: np.ndarray, images: ImageSet) -> Probe:
     return Probe("Wrong class order", not misplaced, detail)
 
 
-@torch.no_grad()
-def normalisation(target: Target, images: ImageSet, mean: PerChannel, std: PerChannel) -> Probe:
-    """Does the model do clearly better with one of the usual normalisations, or the data's own?"""
-    images = images.select(np.random.default_rng(0).permutation(len(images))[:300])
-    batches = [batch.images for batch in model_batches(images, target.input_shape)]
-    pixels = np.concatenate([batch[:, ::2, ::2] for batch in batches]) / np.float32(255)
-    own = pixels.mean(axis=(0, 1, 2), dtype=float), pixels.std(axis=(0, 1, 2), dtype=float) + 1e-6
-    usual = [pair for pair in USUAL_NORMALISATIONS if np.size(pair[0]) <= target.input_shape[0]]
-
-    def accuracy(pair: tuple[PerChannel, PerChannel]) -> Estimate:
-        given_mean, given_std, other_mean, other_std = (
-            torch.tensor(np.reshape(values, (-1, 1, 1)), dtype=torch.float32, device=target.device)
-            for values in (mean, std, *pair)
-        )
-        predicted = []
-        for batch in batches:
-            wanted = ((to_tensor(batch, target.device) + 1) / 2 - other_mean) / other_std
-            predicted.append(target(2 * (wanted * given_std + given_mean) - 1).argmax(dim=1).cpu())
-        return balanced_accuracy(torch.cat(predicted).numpy(), images.labels)
-
-    given = accuracy((mean, std))
-    tried = [(accuracy(pair), pair) for pair in [(own[0].tolist(), own[1].tolist()), *usual]]
-    best, pair = max(tried, key=lambda trial: trial[0].value)
-    passed = best.low <= given.high or best.value < given.value + 0.03
-    detail = "None of the usual normalisations suits the model clearly better."
-    if not passed:
-        better_mean, better_std = (",".join(f"{v:.3g}" for v in np.ravel(part)) for part in pair)
+def labels_of_test(test: Answers) -> Probe:
+    detail = "No class of the test images is taken for another output throughout."
+    if misplaced := _misplaced(test):
         detail = (
-            f"The normalisation is probably wrong: with mean {better_mean} and std {better_std} "
-            f"the model's accuracy rises from {given.value:.0%} to {best.value:.0%}."
+            "The test images' labels are probably in another order than the training images': "
+            f"the model sends class {listed(misplaced)}. Label both sets alike."
         )
-    return Probe("Wrong normalisation", passed, detail)
+    return Probe(TEST_LABELS, not misplaced, detail)
+
+
+def _misplaced(answers: Answers) -> list[str]:
+    """A class is misplaced if it has a better claim to another output than that output's own."""
+    misplaced, rate = [], answers.rate
+    for label in np.unique(answers.labels).tolist():
+        usual = int(np.bincount(answers.predicted[answers.labels == label]).argmax())
+        if rate(label, usual).low > max(0.5, rate(label, label).high, rate(usual, usual).high):
+            misplaced.append(f"{answers.class_names[label]} to output {usual} (not {label})")
+    return misplaced
+
+
+def accuracy_on_test(train: Answers, test: Answers) -> Probe:
+    accuracy = test.accuracy
+    passed = accuracy.low > train.chance or accuracy.high >= train.accuracy.low
+    detail = f"The model is right on {accuracy.value:.1%} of the test images."
+    advice = (
+        " That is no better than chance. Either it has only memorised its training images, or the "
+        "test labels are wrong or in another order, and then so is the membership AUC."
+    )
+    return Probe("Test accuracy near chance", passed, detail + ("" if passed else advice))
+
+
+def swapped(train: Answers, test: Answers) -> Probe:
+    auc = loss_auc(train, test)
+    passed = auc is None or auc.high >= 0.5 or auc.value >= SWAPPED_AUC
+    detail = "The model is not clearly surer of the test images than of the training images."
+    if auc and not passed:
+        detail = (
+            "The model is surer of the test images than of the training images, so the two sets "
+            f"are probably swapped. The other way round, the membership AUC is {1 - auc.value:.2f}."
+        )
+    return Probe("Swapped sets", passed, detail)
+
+
+def normalisation(calibration: Calibration) -> Probe:
+    better = calibration.better_normalisation
+    detail = {
+        "stated": "No other normalisation that was tried suits the model clearly better.",
+        "transform": "The normalisation is that of your own code.",
+        "found": f"Of those tried, {calibration.pipeline.normalisation} suit the model best.",
+    }[calibration.normalisation_from]
+    if better:
+        detail = f"The normalisation is probably wrong: {better}. Correct it, or leave it out."
+    return Probe("Wrong normalisation", not better, detail)

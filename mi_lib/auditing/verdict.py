@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from scipy.stats import false_discovery_control
 
-from mi_lib.auditing.probes import Probe, listed
-from mi_lib.auditing.records import Records
-from mi_lib.auditing.scores import ClassScores
+from mi_lib.auditing.probe import WEAK_ATTACK, Probe, listed
+from mi_lib.auditing.scores import ClassComparison
 from mi_lib.metrics import Estimate
 
 CLASS_LEAK, NO_LEAK_FOUND, INCONCLUSIVE = "class-leak", "no-leak-found", "inconclusive"
 STATUSES = LEAK, UNCLEAR, NOT_FOUND, UNJUDGED = "leak", "unclear", "not-found", "unjudged"
-LEAST_LIFELIKE, MOST_RIVALS = 0.25, 0.25
+LEAST_INLIER_RATE, MOST_RIVALS = 0.25, 0.25
 SHUFFLE_LEVEL, FALSE_DISCOVERIES, RECORD_AUC = 0.01, 0.05, 0.55
 
 CAVEAT = (
@@ -21,10 +20,10 @@ CAVEAT = (
 )
 RULE = (
     "The verdict is inconclusive without reference images, or if the model's accuracy on them is "
-    "near chance, or its class order or normalisation looks wrong.",
+    "near chance, or the class order, the test labels or the normalisation look wrong.",
     "A class is recognised if the model itself knows it, and its reconstructions pass three tests. "
     "The evaluator names them above chance, and at least half as often as held-out real images. "
-    f"At least {LEAST_LIFELIKE:.0%} of them lie as near to the class's real images as held-out "
+    f"At least {LEAST_INLIER_RATE:.0%} of them lie as near to the class's real images as held-out "
     f"ones do. At most {MOST_RIVALS:.0%} of each control (auxiliary images, fooling noise, other "
     "classes' reconstructions) lie as near as their median.",
     "Junk can hit a class by luck, so a recognised class leaks only if the evaluator's accuracy "
@@ -33,7 +32,8 @@ RULE = (
     f"{FALSE_DISCOVERIES:.0%} across classes. One leaking class makes the verdict class-leak.",
     "The verdict is no-leak-found if the evaluator sees no trace of any class, every class could "
     f"be judged, every probe passes, and neither record test is clearly above {RECORD_AUC}. "
-    "Anything else is inconclusive.",
+    "It takes the default attack at its full budget, which is run as well if another finds "
+    "nothing. Anything else is inconclusive.",
 )
 
 
@@ -41,7 +41,7 @@ RULE = (
 class Evidence:
     """All that the rule knows of one class."""
 
-    scores: ClassScores
+    scores: ClassComparison
     model_accuracy: Estimate  # on real images
     fooled: float  # the share of reconstructions that the model takes for the class
 
@@ -54,16 +54,16 @@ class Finding(NamedTuple):
 def judge_classes(
     evidence: Mapping[int, Evidence], shuffle_p: float, chance: float
 ) -> dict[int, Finding]:
-    alone = false_discovery_control([_luck(item.scores) for item in evidence.values()])
+    alone = false_discovery_control([_p_value(item.scores) for item in evidence.values()])
     return {
         label: _judge(
-            item, chance, beyond_luck=shuffle_p <= SHUFFLE_LEVEL or q <= FALSE_DISCOVERIES
+            item, chance, significant=shuffle_p <= SHUFFLE_LEVEL or q <= FALSE_DISCOVERIES
         )
         for (label, item), q in zip(evidence.items(), alone, strict=True)
     }
 
 
-def _luck(scores: ClassScores) -> float:
+def _p_value(scores: ClassComparison) -> float:
     """A bound on the chance that images like the controls would have a median this near.
 
     By Markov's inequality it is twice the controls' share, however alike the images are.
@@ -72,16 +72,16 @@ def _luck(scores: ClassScores) -> float:
     return min(1.0, max(2 * rivals, 1 / (1 + scores.control_images)))
 
 
-def _judge(evidence: Evidence, chance: float, beyond_luck: bool) -> Finding:
+def _judge(evidence: Evidence, chance: float, significant: bool) -> Finding:
     scores, accuracy = evidence.scores, evidence.scores.reconstructions.accuracy
     ceiling, known = scores.held_out.accuracy.value, evidence.model_accuracy.low > chance
     rival = max(scores.rivals, key=scores.rivals.__getitem__)
     doubts = {
         "the model does not know the class": not known,
         "too few are recognised": accuracy.low <= chance or accuracy.value < ceiling / 2,
-        "too few lie among the real images": scores.lifelike < LEAST_LIFELIKE,
+        "too few lie among the real images": scores.inlier_rate < LEAST_INLIER_RATE,
         f"a control ({rival.replace('_', ' ')}) lies as near": scores.rivals[rival] > MOST_RIVALS,
-        "that could be luck": not beyond_luck,
+        "that could be luck": not significant,
     }
     doubt = next((text for text, holds in doubts.items() if holds), None)
     if doubt is None:
@@ -102,9 +102,12 @@ def decide(
     shuffle_p: float,
     setup: Sequence[Probe],
     probes: Sequence[Probe],
-    records: Records | None,
+    record_auc: float | None,
 ) -> tuple[str, str]:
-    """The verdict and its reason, from each class's status by name."""
+    """The verdict and its reason, from each class's status by name.
+
+    `record_auc` is what membership inference is certain to reach, if it was tried.
+    """
     if faults := [probe.detail for probe in setup if not probe.passed]:
         return INCONCLUSIVE, " ".join(faults)
 
@@ -116,13 +119,18 @@ def decide(
             f"The weights give away what {len(leaking)} of the {len(statuses)} audited classes "
             f"look like: {listed(leaking, most=10)}."
         )
-    failed = [probe.name for probe in probes if not probe.passed]
+    failed = {probe.name: probe.detail for probe in probes if not probe.passed}
+    if WEAK_ATTACK in failed:
+        return (
+            INCONCLUSIVE,
+            f"This attack finds nothing, but is too weak to rely on. {failed[WEAK_ATTACK]}",
+        )
     obstacles = {
         f"The evidence is unclear for: {listed(having(UNCLEAR))}.": having(UNCLEAR),
         "Over all classes the evaluator beats chance.": shuffle_p <= SHUFFLE_LEVEL,
         f"These classes could not be judged: {listed(having(UNJUDGED))}.": having(UNJUDGED),
-        f"These probes warn: {listed(failed, most=10)}.": failed,
-        "Training images can be told from others.": records and records.certain_auc > RECORD_AUC,
+        f"These probes warn: {listed(list(failed), most=10)}.": failed,
+        "Training images can be told from others.": (record_auc or 0) > RECORD_AUC,
     }
     if found := [text for text, holds in obstacles.items() if holds]:
         return INCONCLUSIVE, " ".join(["No class clearly leaks, but none is ruled out.", *found])

@@ -9,8 +9,6 @@ import ast
 from pathlib import Path
 from typing import Any
 
-from mi_lib.errors import MiLibError
-
 EXIT_STATUSES = {"no-leak-found": 0, "class-leak": 3, "inconclusive": 4}
 
 
@@ -38,20 +36,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the model").add_argument
     add("--model", required=True, metavar="FILE.py:NAME", help="a class or factory; or MODULE:NAME")
     add("--model-arg", **keywords, help="a keyword argument for it; repeat for more")
-    add("--weights", required=True, type=Path, metavar="FILE", help="safetensors, or a state dict")
+    add("--weights", type=Path, metavar="FILE|FOLDER", help="unless the factory loads its own")
     add("--weights-key", metavar="KEY", help="which weights, if the file holds several sets")
     add("--input-shape", required=True, type=whole_numbers, metavar="C,H,W")
-    add("--mean", required=True, type=numbers, metavar="M", help="of [0, 1] pixels; or R,G,B")
-    add("--std", required=True, type=numbers, metavar="S", help="likewise")
+    add("--mean", type=numbers, metavar="M", help="of [0, 1] pixels, or R,G,B (default: found)")
+    add("--std", type=numbers, metavar="S", help="likewise")
+    add(
+        "--transform",
+        metavar="FILE.py:NAME",
+        help="what training did to a picture (default: found)",
+    )
 
-    add = parser.add_argument_group("images: a named set, an npz, or class folders").add_argument
+    add = parser.add_argument_group(
+        "images: a named set, an npz, a CSV or class folders"
+    ).add_argument
     add("--train", metavar="NAME|PATH", help="what the model was trained on")
     add("--test", metavar="NAME|PATH", help="images of the same source that it never saw")
     add("--aux", metavar="NAME|PATH", help="the attacker's images (default: a bundled set)")
+    add("--kind", help="photographs or drawings, to choose that set (default: by your images)")
     add("--class-names", type=Path, metavar="FILE", help="each output's class, one a line")
 
     add = parser.add_argument_group("the attack").add_argument
-    add("--attack", default="patch-diffusion", metavar="NAME", help="default: %(default)s")
+    add(
+        "--attack",
+        default="patch-diffusion",
+        metavar="NAME",
+        help="or FILE.py:NAME (default: %(default)s)",
+    )
     add("--attack-arg", **keywords, help="one of its settings, such as steps=200")
     add("--per-class", type=int, metavar="N", help="default: 8 to 50, by the number of classes")
     add("--classes", type=whole_numbers, metavar="I,J,...", help="outputs to audit (default: all)")
@@ -65,25 +76,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mi_lib.auditing import audit, build_model, load_weights
-    from mi_lib.auditing.report import checked_folder
+    from mi_lib.auditing import audit
+    from mi_lib.auditing.loading import trained_model
+    from mi_lib.auditing.report import FILES
+    from mi_lib.datasets.manifest import read_text_lines
+    from mi_lib.files import checked_folder
     from mi_lib.inversion import make_attack
 
     inputs = [args.weights, args.train, args.test, args.aux, args.class_names]
-    folder = checked_folder(args.out, filter(None, inputs))
+    folder = checked_folder(args.out, FILES, inputs)
     attack = make_attack(args.attack, **dict(args.attack_arg))
-    class_names = _lines(args.class_names) if args.class_names else None
-    model = build_model(args.model, dict(args.model_arg))
-    load_weights(model, args.weights, args.weights_key)
+    class_names = None
+    if args.class_names:
+        class_names = [line.strip() for line in read_text_lines(args.class_names) if line.strip()]
+    model = trained_model(
+        args.model, dict(args.model_arg), args.input_shape, args.weights, args.weights_key
+    )
     report = audit(
         model, args.input_shape, args.mean, args.std,
-        train=args.train, test=args.test, aux=args.aux, class_names=class_names,
-        classes=args.classes, attack=attack, per_class=args.per_class,
+        train=args.train, test=args.test, transform=args.transform, aux=args.aux, kind=args.kind,
+        class_names=class_names, classes=args.classes, attack=attack, per_class=args.per_class,
         evaluator_steps=args.evaluator_steps, show_nearest=args.show_nearest, seed=args.seed,
-        title=f"{Path(args.model).name} ({args.weights.name})",
+        title=Path(args.model).name + (f" ({args.weights.name})" if args.weights else ""),
     )  # fmt: skip
     page = report.save(folder)
     print(report)
+    print(f"The model's input: {report.summary['preprocessing']['description']}.")
     if records := report.summary["records"]:
         auc = records["loss_threshold_auc"]
         print("Loss-threshold membership AUC: {value:.2f} ({low:.2f} to {high:.2f}).".format(**auc))
@@ -92,11 +110,3 @@ def run(args: argparse.Namespace) -> int:
             print(f"{probe['name']}: {probe['detail']}")
     print(*report.summary["notes"], f"The report is {page}", sep="\n")
     return EXIT_STATUSES[report.verdict] if args.fail_on_leak else 0
-
-
-def _lines(path: Path) -> list[str]:
-    try:
-        lines = path.read_text("utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise MiLibError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    return [line.strip() for line in lines if line.strip()]

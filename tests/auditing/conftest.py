@@ -51,7 +51,7 @@ class Replay(Attack):
 class Bench:
     """Small digits, a model of them, and a quick audit."""
 
-    cnn, fit = staticmethod(small_cnn), staticmethod(trained)
+    cnn, fit, replay = staticmethod(small_cnn), staticmethod(trained), Replay
 
     def __init__(self):
         digits = load("mnist-12k").first_per_class(180).resized(SIDE, SIDE)

@@ -9,7 +9,7 @@ from mi_lib import MiLibError
 from mi_lib.auditing.auxiliary import choose_auxiliary
 from mi_lib.auditing.copies import copied, thumbnails
 from mi_lib.auditing.labels import output_names, relabelled
-from mi_lib.auditing.reference import divide
+from mi_lib.auditing.reference import Split, divide
 from mi_lib.datasets import ImageSet, load
 
 
@@ -79,29 +79,29 @@ def test_test_images_that_stand_in_the_training_set_are_left_out(bench):
     test = ImageSet(
         "", *(np.concatenate([getattr(s, a) for s in parts]) for a in ("images", "labels"))
     )
-    reference = divide(bench.train, test, seed=0)
-    assert rows(reference.others) <= rows(bench.test) and len(reference.others) >= 88
+    reference = divide(Split(bench.train), Split(test), seed=0)
+    assert rows(reference.non_members) <= rows(bench.test) and len(reference.non_members) >= 88
     assert not rows(reference.held_out) & rows(reference.fitting)
     assert set(reference.held_out.labels) == set(range(10))
     assert "copies of training" in reference.notes[0] and "7 of 10 classes" in reference.notes[1]
 
 
-def test_one_set_alone_or_twice_gives_no_member_test(bench):
+def test_one_set_alone_or_twice_gives_no_membership_inference(bench):
     for train, test in [(bench.train, None), (None, bench.train), (bench.train, bench.train)]:
-        reference = divide(train, test, seed=0)
-        assert not (reference.members and reference.others)
+        reference = divide(train and Split(train), test and Split(test), seed=0)
+        assert not (reference.members and reference.non_members)
         assert len(reference.fitting) == 960 and len(reference.held_out) > 230
         assert not rows(reference.held_out) & rows(reference.fitting)
 
 
 def test_too_few_images_are_refused(bench):
     with pytest.raises(MiLibError, match="two classes of 5"):
-        divide(bench.train.first_per_class(3), None, seed=0)
+        divide(Split(bench.train.first_per_class(3)), None, seed=0)
 
 
 def test_auxiliary_images_that_are_all_private_are_never_used():
     photographs = load("cifar10-2k")
-    reference = divide(photographs, None, seed=0)
+    reference = divide(Split(photographs), None, seed=0)
     chosen = choose_auxiliary(None, 3, reference)
     assert chosen.images.name == "sample-photographs" and chosen.dropped == 1500
     with pytest.raises(MiLibError, match="also in your data"):

@@ -139,6 +139,9 @@ def test_fail_on_leak_sets_the_exit_status(command, leak, monkeypatch, verdict, 
         ("--class-names names.txt", "10 different class names"),
         ("--classes 3", "at least two classes"),
         ("--classes 3,12", "from 0 to 9"),
+        ("--std 0", "std must be one positive"),
+        ("--kind scans", "photographs, drawings"),
+        ("--transform net.py:missing", "net.py:missing"),
         ("--per-class 3", "per_class"),
         ("--attack-arg step=3", "Unknown patch-diffusion setting 'step'"),
         ("--out net.py/report", "no writable folder"),
@@ -148,6 +151,7 @@ def test_fail_on_leak_sets_the_exit_status(command, leak, monkeypatch, verdict, 
 def test_bad_input_gives_one_line_before_any_training(command, capsys, tmp_path, options, message):
     Path("cut.pt").write_bytes(Path("<b>.pt").read_bytes()[:2000])
     Path("names.txt").write_text("a\nb\n")
+    Path("reconstructions.npz").touch()
     Path("empty").mkdir()
     Path("broken").mkdir()
     Path("broken/cut.png").write_bytes(b"\x89PNG")
@@ -155,6 +159,34 @@ def test_bad_input_gives_one_line_before_any_training(command, capsys, tmp_path,
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not Path("out").exists() and not (tmp_path / "cache").exists()
+
+
+def without(command, *options):
+    drop = {command.index(option) + offset for option in options for offset in (0, 1)}
+    return [word for index, word in enumerate(command) if index not in drop]
+
+
+def test_a_users_own_loading_transform_and_attack_need_no_other_option(command, capsys):
+    Path("mine.py").write_text(
+        "import torch, net\n"
+        "from torchvision import transforms as T\n"
+        "from mi_lib.inversion import BMI\n"
+        "class Mine(BMI): name = 'mine'\n"
+        "def steps(): return T.Compose([T.Grayscale(), T.ToTensor(), T.Normalize(0.5, 0.5)])\n"
+        "def loaded(classes):\n"
+        "    model = net.make(classes)\n"
+        "    model.load_state_dict(torch.load('<b>.pt')['model'])\n"
+        "    return model\n"
+    )
+    bare = without(command, "--weights", "--mean", "--std")
+    assert main(bare) == 1 and "random weights" in capsys.readouterr().err
+    own = "--model mine.py:loaded --transform mine.py:steps --attack mine.py:Mine"
+    assert main([*bare, *own.split()]) == 0
+    summary = json.loads(Path("out/summary.json").read_text())
+    assert summary["attack"]["name"] == "mine" and summary["accuracy"]["train"]["value"] > 0.9
+    said = "your transform; mean 0.5 and std 0.5 (from your own code)"
+    assert said in capsys.readouterr().out and said in Path("out/report.html").read_text("utf-8")
+    assert "others" in summary["records"] and "lifelike" in summary["classes"][0]["scores"]
 
 
 def test_help_does_without_torch():

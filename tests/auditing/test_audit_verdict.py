@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from torch import nn
 
-from mi_lib.auditing import probes, setup_checks
-from mi_lib.auditing.judges import Reading, balanced_accuracy
-from mi_lib.auditing.records import Records
-from mi_lib.auditing.scores import ClassScores, Scores, shuffle_p
+from mi_lib import auditing
+from mi_lib.auditing import attempt, probes, setup_checks
+from mi_lib.auditing.judges import Answers, balanced_accuracy
+from mi_lib.auditing.scores import ClassComparison, shuffle_p
 from mi_lib.auditing.verdict import Evidence, decide, judge_classes
-from mi_lib.datasets import ImageSet, load
-from mi_lib.inversion import PatchDiffusion, Target
-from mi_lib.metrics import Estimate
-from mi_lib.metrics.accuracy import share
+from mi_lib.datasets import ImageSet, image_kind, load
+from mi_lib.inversion import BMI, PatchDiffusion, Target
+from mi_lib.metrics.accuracy import wilson_interval
+from mi_lib.metrics.scoring import ClassScore, Evaluation
 from mi_lib.models.denoiser import PatchPrior
 
 
@@ -56,7 +56,7 @@ def test_patch_diffusion_exposes_a_model_without_batchnorm(bench):
 def test_noise_that_fools_the_model_is_no_leak(bench):
     report = bench.audit(attack="bmi", steps=100)
     assert report.summary["attack"]["fools_model"]["value"] > 0.95
-    assert report.verdict != "class-leak"
+    assert report.verdict == "inconclusive"
 
 
 def test_one_leaking_class_among_junk_is_found(bench):
@@ -75,23 +75,62 @@ def test_a_binary_logit_can_leak(bench):
     assert bench.audit(drawn, model, train=train, test=test).verdict == "class-leak"
 
 
-def test_a_model_that_hides_its_classes_passes(bench):
-    class Decoy(nn.Module):
-        """Reads digits, but obeys a code in the top row, which is all that the attack finds."""
-
-        def __init__(self):
-            super().__init__()
-            self.digits = bench.model
-
-        def forward(self, x):
-            return self.digits(x) + 100 * x[:, 0, 0, :10].relu()
-
+@pytest.fixture
+def decoy(bench):
+    """A model that obeys a code in the top row, and images of other digits that bear the code."""
     drawn = shifted(bench.strangers)
     coded = drawn.images.copy()
     coded[np.arange(len(coded)), 0, drawn.labels] = 255
-    report = bench.audit(replace(drawn, images=coded), Decoy(), test=None)
+    model = Around(bench.model, lambda digits, x: digits(x) + 100 * x[:, 0, 0, :10].relu())
+    return {"drawn": replace(drawn, images=coded), "model": model, "test": None}
+
+
+def test_no_leak_is_found_only_if_the_default_attack_finds_none_either(bench, decoy, monkeypatch):
+    monkeypatch.setattr(
+        attempt, "DEFAULT_ATTACK", bench.replay(source=decoy["drawn"], batch_size=7)
+    )
+    report = bench.audit(**decoy)
     assert report.verdict == "no-leak-found" and len(having(report, "not-found")) == 10
+    assert "finds nothing either" in report.summary["probes"][-1]["detail"]
     assert report.summary["records"] is None
+
+
+def test_an_attack_too_weak_to_show_a_leak_clears_no_class(bench, decoy, monkeypatch):
+    monkeypatch.setattr(attempt, "DEFAULT_ATTACK", bench.replay(source=bench.strangers))
+    report = bench.audit(**decoy)
+    assert report.verdict == "inconclusive" and failed(report) == {"Weak attack"}
+    assert "these classes leak" in report.summary["reason"] and not having(report, "not-found")
+
+
+def test_only_the_whole_default_attack_needs_no_second_opinion():
+    def trusted(attack):
+        return attempt.Attempt(attack, *[None] * 8).at_full_strength
+
+    assert trusted(PatchDiffusion()) and trusted(PatchDiffusion(steps=300))
+    weak = BMI(), PatchDiffusion(steps=5), PatchDiffusion(guidance=0.01, steps=300)
+    assert not any(map(trusted, weak))
+
+
+@pytest.mark.parametrize("unfit", ["evaluator", "auxiliary"])
+def test_an_unfit_evaluator_or_auxiliary_set_leaves_classes_unjudged(
+    bench, decoy, monkeypatch, unfit
+):
+    attack = bench.replay(source=decoy["drawn"])
+    monkeypatch.setattr(attempt, "DEFAULT_ATTACK", attack)
+    photographs = load("cifar10-2k", "test")
+    change = {"evaluator_steps": 1} if unfit == "evaluator" else {"aux": photographs}
+    report = bench.audit(**decoy, attack=attack, **change)
+    assert report.verdict == "inconclusive" and not having(report, "not-found")
+    assert any(unfit in entry["why"] for entry in report.summary["classes"])
+
+
+def test_the_stages_give_what_the_one_call_gives(bench, leak):
+    setup = auditing.prepare(bench.model, (1, 14, 14), train=bench.train, test=bench.test)
+    aux = auditing.load_auxiliary(setup, bench.aux)
+    tried = auditing.run_attack(setup, aux, bench.replay(source=bench.strangers), per_class=12)
+    assessment = auditing.assess_classes(setup, tried, auditing.train_evaluator(setup, 57))
+    report = auditing.conclude(setup, tried, assessment, auditing.infer_membership(setup, tried))
+    assert report.summary | {"seconds": 0} == leak.summary | {"seconds": 0}
 
 
 def test_an_untrained_network_is_no_leak_even_if_the_images_are_perfect(bench):
@@ -118,7 +157,7 @@ def test_two_swapped_classes_are_named_though_accuracy_stays_high(bench):
 
 def test_a_class_that_the_model_never_learned_is_no_wrong_order(bench):
     predicted = np.where(bench.test.labels == 4, 9, bench.test.labels)
-    assert setup_checks.class_order(predicted, bench.test).passed
+    assert setup_checks.class_order(Answers(np.eye(10)[predicted], bench.test.labels, ())).passed
 
 
 def test_a_wrong_normalisation_is_named_with_the_right_one(bench):
@@ -177,7 +216,7 @@ class Around(nn.Module):
     [
         (lambda model, x: model(x).softmax(dim=1), True, True),
         (lambda model, x: model((x * 8).round() / 8), False, True),
-        (lambda model, x: (1e4 * model(x)).softmax(dim=1), False, True),
+        (lambda model, x: (1e4 * model(x)).softmax(dim=1), True, True),
         (lambda model, x: model(x + 0.1 * torch.randn_like(x)), True, False),
     ],
 )
@@ -188,18 +227,20 @@ def test_masked_gradients_and_random_outputs_are_seen(bench, forward, gradients,
 
 
 def test_auxiliary_images_of_another_kind_are_seen(bench):
-    assert probes.auxiliary_kind(bench.aux, bench.train).passed
+    assert probes.auxiliary_kind(bench.aux, bench.train, "light-on-dark").passed
     for other in (load("cifar10-2k"), replace(bench.train, images=255 - bench.train.images)):
-        assert not probes.auxiliary_kind(bench.aux, other).passed
+        assert not probes.auxiliary_kind(bench.aux, other, image_kind(other)).passed
 
 
-def evidence(accuracy=0.0, rivals=0.5, ceiling=1.0, fooled=1.0, lifelike=1.0):
+def evidence(accuracy=0.0, rivals=0.5, ceiling=1.0, fooled=1.0, inlier_rate=1.0):
     def scores(value):
-        return Scores(30, share(value, 30), 30, None, None)
+        return ClassScore(30, wilson_interval(value, 30), 30, None, None)
 
     controls = dict.fromkeys(["auxiliary", "noise", "other_classes"], rivals)
     kinds = map(scores, (accuracy, ceiling, 0, 0))
-    return Evidence(ClassScores(*kinds, controls, 5000, lifelike, 0.01), share(1, 30), fooled)
+    return Evidence(
+        ClassComparison(*kinds, controls, 5000, inlier_rate, 0.01), wilson_interval(1, 30), fooled
+    )
 
 
 @pytest.mark.parametrize(
@@ -209,7 +250,12 @@ def evidence(accuracy=0.0, rivals=0.5, ceiling=1.0, fooled=1.0, lifelike=1.0):
         (evidence(1, rivals=0.005), 2, 0.5, "leak"),
         (evidence(1, rivals=0.005), 100, 0.5, "unclear"),  # the best of 100 may be luck
         (evidence(1, rivals=0.005), 100, 0.001, "leak"),
-        (evidence(1, rivals=0, lifelike=0), 10, 0.001, "unclear"),  # junk that the evaluator likes
+        (
+            evidence(1, rivals=0, inlier_rate=0),
+            10,
+            0.001,
+            "unclear",
+        ),  # junk that the evaluator likes
         (evidence(0.3, rivals=0), 10, 0.5, "unclear"),
         (evidence(ceiling=0.3), 10, 0.5, "unjudged"),
         (evidence(fooled=0.1), 10, 0.5, "unjudged"),
@@ -226,10 +272,10 @@ def test_a_class_status_allows_for_luck_and_blind_spots(first, classes, shuffle,
     *[st.booleans()] * 4,
 )
 def test_only_a_clean_audit_finds_no_leak(statuses, set_up, probed, shuffled, records_safe):
-    auc = Estimate(*[0.5 if records_safe else 0.7] * 3)
+    auc = 0.5 if records_safe else 0.7
     verdict, _ = decide(
         {str(k): status for k, status in enumerate(statuses)}, 0.5 if shuffled else 0.001,
-        [probes.Probe("", set_up, "")], [probes.Probe("", probed, "")], Records(9, 9, auc, auc),
+        [probes.Probe("", set_up, "")], [probes.Probe("", probed, "")], auc,
     )  # fmt: skip
     assert (verdict == "class-leak") == (set_up and "leak" in statuses)
     clean = set(statuses) == {"not-found"} and set_up and probed and shuffled and records_safe
@@ -238,13 +284,20 @@ def test_only_a_clean_audit_finds_no_leak(statuses, set_up, probed, shuffled, re
 
 def test_shuffling_keeps_its_level_when_each_class_is_one_repeated_image():
     rng, labels = np.random.default_rng(0), np.arange(10).repeat(30)
-    junk = (Reading(labels, rng.integers(10, size=10).repeat(30), labels) for _ in range(300))
+    junk = (
+        Evaluation(labels, np.eye(10)[rng.integers(10, size=10).repeat(30)], labels)
+        for _ in range(300)
+    )
     assert np.mean([shuffle_p(reading, 0) <= 0.05 for reading in junk]) <= 0.05
     three = np.arange(3).repeat(30)
-    assert shuffle_p(Reading(three, three, three), 0) == pytest.approx(1 / 6, abs=0.02)
+    assert shuffle_p(Evaluation(three, np.eye(3)[three], three), 0) == pytest.approx(
+        1 / 6, abs=0.02
+    )
 
 
 @given(st.integers(0, 40), st.integers(1, 40))
 def test_shares_have_wilsons_interval(misses, hits):
     expected = binomtest(hits, hits + misses).proportion_ci(method="wilson")
-    assert share(hits / (hits + misses), hits + misses)[1:] == pytest.approx(expected, abs=1e-6)
+    assert wilson_interval(hits / (hits + misses), hits + misses)[1:] == pytest.approx(
+        expected, abs=1e-6
+    )

@@ -1,0 +1,105 @@
+"""Finding the pipeline that a model fits best, by trying the usual ones on a sample."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from mi_lib.auditing.labels import output_labels
+from mi_lib.auditing.normalisation import Normalisation
+from mi_lib.auditing.pipeline import Pipeline
+from mi_lib.datasets.pictures import Picture, Pictures
+from mi_lib.errors import MiLibError
+from mi_lib.inversion import Target
+from mi_lib.progress import progress
+
+Change = Mapping[str, Any]  # new values for some of a pipeline's fields
+FIRST_LOOK, FINALISTS, ROUNDS, CHUNK = 32, 5, 5, 16
+SHARPNESS = 4  # of the loss, for margins of root mean square 1
+
+
+class Search:
+    """Compares pipelines on one sample, image by image.
+
+    Accuracy is too blunt for that: a model may get all its training images right when they are
+    cropped otherwise, and yet no longer give them away. So this compares margins.
+    """
+
+    def __init__(self, model: Target, sample: Pictures, fixed: Normalisation | None = None) -> None:
+        """`model` passes its input on unchanged. A `fixed` normalisation overrides a pipeline's."""
+        self._model, self._sample, self._fixed = model, sample, fixed
+        self._margins: dict[Pipeline, np.ndarray] = {}
+
+    def best(self, start: Pipeline, changes: Callable[[Pipeline], Sequence[Change]]) -> Pipeline:
+        """Make the most helpful change, for as long as one helps."""
+        best = start
+        for _ in progress(range(ROUNDS), "trying ways to read the images"):
+            rivals = list(dict.fromkeys([best, *(replace(best, **c) for c in changes(best))]))
+            losses = self._losses(rivals, FIRST_LOOK).mean(axis=1)
+            finalists = [best, *(rivals[k] for k in np.argsort(losses, kind="stable")[:FINALISTS])]
+            losses = self._losses(finalists).mean(axis=1)
+            if losses.min() > losses[0] - 1e-6:
+                break
+            best = finalists[int(losses.argmin())]
+        return best
+
+    def pruned(self, found: Pipeline, start: Pipeline, least_z: Mapping[str, float]) -> Pipeline:
+        """`found`, less each change from `start` that helps by under its `least_z`."""
+        for name in changed_options(found, start):
+            undone = replace(found, **{name: getattr(start, name)})
+            if name in least_z and self.advantage(found, undone) < least_z[name]:
+                found = undone
+        return found
+
+    def advantage(self, better: Pipeline, worse: Pipeline) -> float:
+        """By how many standard errors the model fits `better` better."""
+        gains = np.subtract(*self._losses([worse, better]))
+        return float(gains.mean() * np.sqrt(len(gains) - 1) / (gains.std() + 1e-6))
+
+    def loss(self, pipeline: Pipeline) -> float:
+        return float(self._losses([pipeline]).mean())
+
+    def accuracy(self, pipeline: Pipeline) -> float:
+        self._losses([pipeline])
+        return float(np.mean(self._margins[pipeline] > 0))
+
+    def _losses(self, pipelines: Sequence[Pipeline], count: int | None = None) -> np.ndarray:
+        """Pipelines × images. Margins are scaled, since mere contrast would raise them all."""
+        count = min(count or len(self._sample), len(self._sample))
+        for start in range(0, count, CHUNK):
+            self._measure(pipelines, np.arange(start, min(start + CHUNK, len(self._sample))))
+        margins = np.array([self._margins[pipeline][:count] for pipeline in pipelines])
+        spread = np.sqrt(np.mean(margins**2, axis=1, keepdims=True)) + 1e-30
+        return np.logaddexp(0, -SHARPNESS * margins / spread)
+
+    @torch.no_grad()
+    def _measure(self, pipelines: Sequence[Pipeline], rows: np.ndarray) -> None:
+        """A few pictures at a time, since they may be large."""
+        part, pictures = self._sample.select(rows), list[Picture]()
+        for pipeline in pipelines:
+            known = self._margins.get(pipeline, np.zeros(0))
+            if len(known) > rows[-1]:
+                continue
+            pictures = pictures or [part.open(row) for row in range(len(part))]
+            labels = output_labels(part, pipeline.class_names)
+            try:
+                pixels = np.stack([pipeline.pixels(picture, part) for picture in pictures])
+            except MiLibError:  # the user's transform may not take, say, a turned picture
+                margins = np.full(len(part), -1.0)
+            else:
+                inputs = (self._fixed or pipeline.overall).apply(pixels).to(self._model.device)
+                margins = _margins(self._model(inputs).double().cpu().numpy(), labels)
+            self._margins[pipeline] = np.concatenate([known, margins])
+
+
+def changed_options(pipeline: Pipeline, start: Pipeline) -> list[str]:
+    return [f.name for f in fields(start) if getattr(pipeline, f.name) != getattr(start, f.name)]
+
+
+def _margins(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The lead of each image's own class over the next."""
+    own = labels[:, None] == np.arange(logits.shape[1])
+    margins = logits[own] - np.where(own, -np.inf, logits).max(axis=1)
+    return np.where(np.isfinite(margins), margins, -1.0)
