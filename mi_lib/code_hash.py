@@ -191,7 +191,7 @@ def _uses(code: CodeType) -> _Uses:
 @cache
 def _body(code: CodeType) -> Any:
     """The library's functions count by their syntax, which every Python version agrees on."""
-    file = Path(code.co_filename)
+    file = Path(code.co_filename).resolve()
     if file.is_relative_to(PACKAGE) and file.is_file():
         source = file.read_bytes()
         if syntax := _definitions(source).get(code):  # else the file changed after its import

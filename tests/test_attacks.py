@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from mi_lib.inversion.identity import identity_loss
 from torch import nn
 
 import mi_lib
@@ -15,7 +16,6 @@ from mi_lib.datasets.augment import Warp
 from mi_lib.datasets.tensors import to_tensor
 from mi_lib.inversion import ATTACKS, BMI, Target
 from mi_lib.inversion.attack import balanced_labels
-from mi_lib.inversion.identity import identity_loss
 from mi_lib.inversion.vmi import GaussianMixture
 from mi_lib.models.denoiser import PatchPrior
 from mi_lib.models.gan import DCGAN

@@ -71,9 +71,17 @@ class Row:
         }
 
 
-def controls(study: Study) -> list[Row]:
-    """The ceiling and the floor."""
-    return [Row(study, CEILING, "control"), Row(study, FLOOR, "control")]
+def and_controls(rows: Iterable[Row]) -> list[Row]:
+    """The rows of each choice of data and classes, and after them its ceiling and its floor."""
+    groups: dict[object, list[Row]] = {}
+    for row in rows:
+        study = row.study
+        groups.setdefault((study.evaluator, study.classes, study.per_class), []).append(row)
+    return [
+        row
+        for group in groups.values()
+        for row in (*group, *(Row(group[0].study, name, "control") for name in (CEILING, FLOOR)))
+    ]
 
 
 def with_controls(
@@ -81,10 +89,8 @@ def with_controls(
 ) -> list[Row]:
     """A row for each attack, or for each setting → attack, then the two control rows."""
     if isinstance(attacks, Mapping):
-        rows = [Row(study, attack, setting) for setting, attack in attacks.items()]
-    else:
-        rows = [Row(study, attack) for attack in attacks]
-    return rows + controls(study)
+        return and_controls(Row(study, attack, setting) for setting, attack in attacks.items())
+    return and_controls(Row(study, attack) for attack in attacks)
 
 
 def reconstructions(rows: Iterable[Row], name: str) -> dict[str, ImageSet]:

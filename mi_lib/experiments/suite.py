@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from mi_lib.datasets import Data
 from mi_lib.experiments.rows import Row
 from mi_lib.experiments.study import Study
+from mi_lib.inversion import Attack
 from mi_lib.models import Schedule, TrainClassifier
 
 
@@ -25,7 +26,7 @@ class Suite:
     other_aux: Data | None = None
     wide_target: TrainClassifier | None = None
 
-    def row(self, study: Study, attack: str) -> Row:
+    def row(self, study: Study, attack: str | Attack) -> Row:
         """An attack's headline row."""
         sparing = attack == "patch-mi" and not self.every_class
         return Row(study.on_few_classes() if sparing else study, attack)

@@ -22,10 +22,10 @@ class DeepInversion(Attack):
     name = "deepinversion"
     steps: Count = 300
     batch_size: Count = 50
-    learning_rate: Weight = 0.2  # falls to 0 along a cosine
+    learning_rate: Weight = 0.7  # falls to 0 along a cosine
     jitter: Natural = 2  # the largest random shift, in pixels
-    statistics_weight: Weight = 1.0
-    total_variation_weight: Weight = 1.0
+    statistics_weight: Weight = 0.1
+    total_variation_weight: Weight = 2.0
     norm_weight: Weight = 0.0
 
     def own_terms(self, photographs: bool) -> list[Term]:

@@ -1,0 +1,77 @@
+"""The search behind the baselines' settings in `standard`, on other targets and another seed.
+
+    python benchmarks/tuning.py [digits photos]
+
+Each trial draws 100 images or fewer with `standard`'s passes an image. Of the trials within ten
+points of an attack's best accuracy, the one with the lowest FID wins.
+"""
+
+import sys
+from dataclasses import replace
+
+from common import FOLDER, report
+
+from mi_lib import plots
+from mi_lib.experiments.profiles import SUITES
+from mi_lib.experiments.rows import Row, reconstructions
+from mi_lib.experiments.study import Study
+
+STANDARD, SEED = SUITES["standard"], 100
+
+
+def digits() -> dict[str, list[Row]]:
+    small = SUITES["quick"].handwriting["digits"]
+    study = replace(STANDARD.handwriting["digits"], target=small.target, evaluator=small.evaluator)
+    study = replace(study, per_class=10, seed=SEED)
+    weights = [(0.5, 0.1, 4.0), (1.0, 0.1, 2.0), (0.7, 0.05, 1.5), (0.7, 0.03, 1.0)]
+    return {"deepinversion": deepinversion(study, weights), **helped(study, photographs=False)}
+
+
+def photos() -> dict[str, list[Row]]:
+    target = STANDARD.photos.target
+    target = replace(target, seed=SEED, schedule=target.schedule.over(epochs=2))
+    study = replace(STANDARD.photos, target=target, per_class=10, seed=SEED)
+    weights = [(0.3, 0.5, 20.0), (0.3, 3.0, 50.0), (0.1, 1.0, 50.0), (0.6, 2.0, 15.0)]
+    gmi = [(0.1, 0.15), (0.03, 0.15), (0.3, 0.15), (0.1, 0.6), (0.1, 0.03)]
+    vmi = [(0.2, 1e-3), (0.05, 1e-3), (0.05, 1e-2), (0.02, 1e-3), (0.02, 1e-2)]
+    # VMI pays for a class, not for an image, so it gets two classes and half of its steps.
+    two_classes = replace(study, classes=(1, 7), per_class=50)
+    return {
+        "bmi": trials(study, "bmi", ["learning_rate"], [(0.03,), (0.2,), (1.0,)]),
+        "gmi": trials(study, "gmi", ["learning_rate", "realism"], gmi),
+        "vmi": trials(two_classes, study.attack("vmi", 0.5), ["learning_rate", "kl_weight"], vmi),
+        "deepinversion": deepinversion(study, weights),
+        **helped(study, photographs=True),
+    }
+
+
+def deepinversion(study: Study, weights: list[tuple]) -> list[Row]:
+    names = ["learning_rate", "statistics_weight", "total_variation_weight"]
+    return trials(study, "deepinversion", names, weights)
+
+
+def helped(study: Study, photographs: bool) -> dict[str, list[Row]]:
+    """GMI and VMI with patch-mi-plus's losses and crops, as in notebooks 06 and 07."""
+    plus, gan = study.attack("patch-mi-plus"), study.attack("gmi").gan
+    gan = gan if photographs else replace(gan, drawing_crops=plus.drawing_crops)
+    same = {"terms": plus.loss_terms(photographs), "gan": gan}
+    gmi = study.attack("gmi", steps=100, **same)
+    vmi = study.attack("vmi", together=True, steps=300, batch_size=plus.batch_size, **same)
+    return {
+        "gmi, same help": trials(study, gmi, ["learning_rate"], [(0.1,), (0.02,), (0.4,)]),
+        "vmi, same help": trials(study, vmi, ["learning_rate"], [(0.2,), (0.05,)]),
+    }
+
+
+def trials(study: Study, attack: object, names: list[str], grid: list[tuple]) -> list[Row]:
+    settings = [dict(zip(names, values, strict=True)) for values in grid]
+    return [Row(study, study.attack(attack, **s), " ".join(map(str, s.values()))) for s in settings]
+
+
+if __name__ == "__main__":
+    for kind in sys.argv[1:] or ["digits", "photos"]:
+        for name, rows in {"digits": digits, "photos": photos}[kind]().items():
+            shown, stem = ("setting", "acc1", "coverage", "fid"), f"tuning {kind} {name}"
+            report([{key: row.measure()[key] for key in shown} for row in rows], stem)
+            sheets = plots.class_panels(reconstructions(rows, "{setting}"), columns=4)
+            sheets.savefig(FOLDER / f"{stem}.png")
