@@ -32,6 +32,7 @@ def photos() -> dict[str, list[Row]]:
     target = replace(target, seed=SEED, schedule=target.schedule.over(epochs=2))
     study = replace(STANDARD.photos, target=target, per_class=10, seed=SEED)
     weights = [(0.3, 0.5, 20.0), (0.3, 3.0, 50.0), (0.1, 1.0, 50.0), (0.6, 2.0, 15.0)]
+    weights += [(0.2, 0.2, 10.0), (0.5, 0.1, 5.0), (0.8, 0.3, 20.0)]
     gmi = [(0.1, 0.15), (0.03, 0.15), (0.3, 0.15), (0.1, 0.6), (0.1, 0.03)]
     vmi = [(0.2, 1e-3), (0.05, 1e-3), (0.05, 1e-2), (0.02, 1e-3), (0.02, 1e-2)]
     # VMI pays for a class, not for an image, so it gets two classes and half of its steps.

@@ -1,12 +1,12 @@
 import copy
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from mi_lib.inversion.identity import identity_loss
 from torch import nn
 
 import mi_lib
@@ -16,20 +16,23 @@ from mi_lib.datasets.augment import Warp
 from mi_lib.datasets.tensors import to_tensor
 from mi_lib.inversion import ATTACKS, BMI, Target
 from mi_lib.inversion.attack import balanced_labels
+from mi_lib.inversion.losses import Term
 from mi_lib.inversion.vmi import GaussianMixture
 from mi_lib.models.denoiser import PatchPrior
 from mi_lib.models.gan import DCGAN
 
 GAN = DCGAN(steps=3, width=8, batch_size=4)
 TINY = {
-    "bmi": {},
     "gmi": {"gan": GAN},
     "vmi": {"gan": GAN},
-    "patch-mi": {},
     "patch-diffusion": {"prior": PatchPrior(steps=3, width=8, batch_size=4)},
 }
 AUX = {1: load("hangul-fonts").select(slice(20)), 3: load("cifar10-2k").select(slice(20))}
 every_attack = pytest.mark.parametrize("attack", ATTACKS)
+# These promise more than the contract that a newly registered attack must keep.
+every_method = pytest.mark.parametrize(
+    "attack", ["bmi", "gmi", "vmi", "deepinversion", "patch-mi", "patch-mi-plus", "patch-diffusion"]
+)
 
 
 class Net(nn.Module):
@@ -43,7 +46,8 @@ class Net(nn.Module):
 
 
 def invert(model, attack, shape=(1, 16, 16), **options):
-    defaults = {"aux": AUX[shape[0]], "per_class": 5, "steps": 2, "batch_size": 7, **TINY[attack]}
+    defaults = {"aux": AUX[shape[0]], "per_class": 5, "batch_size": 7, **TINY.get(attack, {})}
+    defaults |= {"steps": 2} if hasattr(ATTACKS[attack], "steps") else {}
     return mi_lib.invert(model, shape, attack=attack, **defaults | options)
 
 
@@ -52,11 +56,10 @@ def test_contract(attack):
     """Balanced labels from batches of 7, the same on a second run, and the model left alone."""
     model = Net()
     weights, global_seed = copy.deepcopy(model.state_dict()), torch.get_rng_state()
-    first, second, other = (invert(model, attack, seed=seed) for seed in (0, 0, 1))
+    first, second = (invert(model, attack) for _ in range(2))
     assert (first.images.shape, first.images.dtype) == ((15, 16, 16, 1), np.uint8)
     assert first.labels.dtype == np.int64 and first.labels.tolist() == [0] * 5 + [1] * 5 + [2] * 5
     assert np.array_equal(first.images, second.images) and first.passes == second.passes > 0
-    assert not np.array_equal(first.images, other.images)
     assert torch.equal(torch.get_rng_state(), global_seed)
     torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
     assert all(p.requires_grad and p.grad is None and p.is_contiguous() for p in model.parameters())
@@ -88,14 +91,14 @@ class HasCorner(nn.Module):
         return torch.stack([brightness, -brightness], dim=1)
 
 
-@every_attack
+@every_method
 def test_the_images_are_of_their_class(attack):
-    options = {"gan": DCGAN(steps=80, width=8, batch_size=16)} if "gan" in TINY[attack] else {}
+    options = {"gan": DCGAN(steps=80, width=8, batch_size=16)} if attack in ("gmi", "vmi") else {}
     found = invert(HasCorner(), attack, steps=40, batch_size=20, per_class=10, **options)
     assert np.mean(HasCorner()(to_tensor(found.images)).argmax(1).numpy() == found.labels) >= 0.9
 
 
-@pytest.mark.parametrize("attack", ["patch-mi", "patch-diffusion"])
+@pytest.mark.parametrize("attack", ["deepinversion", "patch-mi", "patch-diffusion"])
 @pytest.mark.parametrize("norm", [nn.Identity, lambda width: nn.GroupNorm(2, width)])
 def test_without_batchnorm_the_attack_runs_and_says_so(attack, norm, caplog):
     assert "no BatchNorm statistics" in invert(Net(norm=norm), attack).notes[0]
@@ -115,9 +118,11 @@ def test_without_batchnorm_the_attack_runs_and_says_so(attack, norm, caplog):
         {"view": None},
     ],
 )
-def test_each_patch_mi_setting_takes_effect(settings):
+def test_each_patch_mi_plus_setting_takes_effect(settings):
     model = Net()
-    changed, default = (invert(model, "patch-mi", steps=8, **given) for given in (settings, {}))
+    changed, default = (
+        invert(model, "patch-mi-plus", steps=8, **given) for given in (settings, {})
+    )
     assert not np.array_equal(changed.images, default.images)
 
 
@@ -146,14 +151,53 @@ def test_batches_cover_every_image_once_and_are_balanced(classes, per_class, bat
         assert all(len(labels[rows].bincount().unique()) == 1 for rows in groups)
 
 
-def test_equation_17_is_the_mean_of_two_probabilities():
-    target, labels = Target(Net(), (1, 16, 16), precision="fp32"), torch.tensor([0, 1, 2])
-    images = torch.randn(3, 1, 16, 16)
-    loss, _ = identity_loss(
-        target, images, labels, torch.Generator(), lambda x, _: -x, average_probabilities=True
-    )
-    mean = (target(images).softmax(1) + target(-images).softmax(1)) / 2
-    torch.testing.assert_close(loss, -mean.diagonal().log())
+@every_method
+def test_another_seed_draws_other_images(attack):
+    model = Net()
+    assert not np.array_equal(*(invert(model, attack, seed=seed).images for seed in (0, 1)))
+
+
+class Darkness(Term):
+    def __call__(self, batch):
+        return -batch.images.mean()
+
+
+@every_method
+def test_every_attack_obeys_an_added_term(attack):
+    model, options = Net(), {"steps": 12, "per_class": 2}
+    plain, brightened = (invert(model, attack, terms=t, **options) for t in [(), (Darkness(1e4),)])
+    assert brightened.images.mean() > plain.images.mean() + 1
+
+
+def test_vmi_can_fit_its_classes_together():
+    gan = DCGAN(steps=80, width=8, batch_size=16)
+    found = invert(HasCorner(), "vmi", together=True, steps=40, batch_size=20, gan=gan)
+    assert found.passes == 800
+    assert np.mean(HasCorner()(to_tensor(found.images)).argmax(1).numpy() == found.labels) >= 0.9
+
+
+def test_settings_may_be_tuples_and_have_string_annotations():
+    @dataclass(frozen=True, kw_only=True)
+    class Mine(BMI):
+        scales: "tuple[float, ...]" = (1, 0.5)
+        levels: "int | None" = None
+
+    assert Mine(levels=np.int64(3)).levels == 3 and Mine.name == "Mine"
+    with pytest.raises(MiLibError, match="scales should be a valid number"):
+        Mine(scales=("large",))
+
+
+def test_a_grey_model_of_photographs_gets_photographs():
+    @dataclass(frozen=True, kw_only=True)
+    class Spy(BMI):
+        def draw(self, scene, labels, rng):
+            seen.append(scene.aux.background)
+            return torch.zeros(len(labels), 1, 16, 16)
+
+    seen = []
+    for kind in (None, "dark-on-light", "photographs"):
+        mi_lib.invert(Net(), (1, 16, 16), attack=Spy(), per_class=1, kind=kind)
+    assert seen == [0, 255, None]
 
 
 def test_vmis_divergence_matches_the_gaussian_closed_form():
@@ -167,14 +211,17 @@ def test_vmis_divergence_matches_the_gaussian_closed_form():
     [
         ({"attack": "patchmi"}, "Unknown attack 'patchmi'.*patch-mi"),
         ({"step": 3}, "Unknown bmi setting 'step'.*steps"),
-        ({"steps": 0}, "steps must be a whole number"),
-        ({"steps": "10"}, "steps must be a whole number"),
-        ({"learning_rate": float("nan")}, "learning_rate must be a number"),
-        ({"view": "yes"}, "view must be"),
-        ({"attack": "patch-mi", "pooling": "max"}, "Unknown pooling"),
+        ({"steps": 0}, "steps should be greater than or equal to 1, not 0"),
+        ({"steps": "10"}, "steps should be a valid integer"),
+        ({"learning_rate": float("nan")}, "learning_rate should be a finite number"),
+        ({"view": "yes"}, "view should be an instance of Warp"),
+        ({"attack": "patch-mi", "pooling": "max"}, "pooling should be 'none', 'sum' or 'mean'"),
         ({"attack": "patch-mi", "patch": 17}, "does not fit"),
-        ({"attack": "patch-mi", "view_share": 2}, "view_share must be"),
+        ({"attack": "patch-mi-plus", "view_share": 2}, "view_share should be less"),
         ({"attack": "patch-mi", "learning_rate": 1e30}, "diverged"),
+        ({"terms": ("border",)}, "terms should be an instance of Term"),
+        ({"attack": "math:pi"}, "is no attack"),
+        ({"kind": "scans"}, "Unknown kind of images"),
         ({"per_class": 0}, "per_class must be"),
         ({"per_class": 10**9}, "GiB"),
         ({"classes": [3]}, "from 0 to 2"),

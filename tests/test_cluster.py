@@ -53,7 +53,7 @@ def table_rows(log, fatal_step=0):
     study = replace(
         SUITES["smoke"].handwriting["digits"], target=target, evaluator=replace(plain, seed=1)
     )
-    return with_controls(study, ["bmi", "gmi", "patch-mi", "patch-diffusion"])
+    return with_controls(study, ["bmi", "gmi", "patch-mi-plus", "patch-diffusion"])
 
 
 def jobs_of(rows):

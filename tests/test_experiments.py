@@ -1,5 +1,9 @@
 import os
 import shutil
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import nbformat
@@ -9,13 +13,51 @@ import pytest
 from mi_lib import cli
 from mi_lib.experiments import reproduce, start
 from mi_lib.experiments.published import published
-from mi_lib.files import NOTEBOOKS
+from mi_lib.files import NOTEBOOKS, STANDARD_RESULTS
 
 
 def test_the_default_profile_comes_from_the_environment(monkeypatch):
     assert start().profile.name == "quick"
     monkeypatch.setenv("MI_LIB_PROFILE", "smoke")
     assert (start().folder.name, start("paper").folder.name) == ("smoke", "paper")
+
+
+def test_the_committed_results_are_replaced_only_by_name(monkeypatch):
+    monkeypatch.delenv("MI_LIB_RESULTS")
+    assert start("standard").folder == STANDARD_RESULTS.with_name("standard-rerun")
+    assert start("standard", STANDARD_RESULTS).folder == STANDARD_RESULTS
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda:99"])
+def test_a_bad_device_is_named(name, monkeypatch, capsys):
+    monkeypatch.setenv("MI_LIB_DEVICE", name)
+    assert cli.main(["reproduce", "--profile", "smoke", "--only", "2"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert f"MI_LIB_DEVICE is {name!r}" in line
+
+
+def test_ctrl_c_ends_a_run_in_one_line(tmp_path):
+    begun, wait = tmp_path / "begun", "import time; open(out + '/begun', 'w'); time.sleep(200)"
+    cells = [nbformat.v4.new_code_cell(text) for text in ("out = ''; profile = ''; seed = 0", wait)]
+    cells[0].metadata.tags = ["parameters"]
+    metadata = nbformat.read(NOTEBOOKS / "01_datasets.ipynb", 4).metadata
+    for name in ("01_slow.ipynb", "02_next.ipynb"):
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), tmp_path / name)
+    code = (
+        "import sys, pathlib, signal\n"
+        "from mi_lib import cli; from mi_lib.experiments import reproduce\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "reproduce.NOTEBOOKS = pathlib.Path(sys.argv[1])\n"
+        "sys.exit(cli.main(['reproduce', '--out', sys.argv[1]]))"
+    )
+    command = [sys.executable, "-c", code, tmp_path]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not begun.exists():
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        said = process.communicate(timeout=100)[1]
+    assert process.returncode == 130 and "Traceback" not in said and "02_next" not in said
+    assert said.splitlines()[-1] == "mi-lib: interrupted"
 
 
 def test_a_saved_table_names_its_profile_and_seed(tmp_path):
@@ -41,7 +83,7 @@ def test_the_published_tables_are_possible_only_with_two_columns_exchanged():
         (["--workers", "0"], "workers must be a whole number"),
         (["--only", "01", "77"], "Unknown notebook '77'"),
         (["--out", str(NOTEBOOKS.parent)], "overwrite the source notebooks"),
-        (["--out", __file__], "is a file"),
+        (["--out", __file__], "no writable folder"),
     ],
 )
 def test_reproduce_refuses_before_it_starts(arguments, message, capsys, tmp_path):

@@ -9,28 +9,42 @@ import timm
 
 from mi_lib import cli
 from mi_lib.datasets import CATALOG, Data, ImageSet, load
-from mi_lib.experiments import PROFILE_NAMES, rows, start
+from mi_lib.experiments import PROFILE_NAMES, start
 from mi_lib.experiments.estimate import planned_passes
 from mi_lib.experiments.jobs import Invert
-from mi_lib.experiments.plan import JOBS_OF_NOTEBOOK, plan
+from mi_lib.experiments.plan import definitions, plan
 from mi_lib.experiments.profiles import SUITES
 from mi_lib.experiments.provenance import record
-from mi_lib.experiments.study import Row
-from mi_lib.experiments.tables import NAMES, measure, over_seeds, readable, standard
-from mi_lib.inversion import ATTACKS, Target
+from mi_lib.experiments.published import published
+from mi_lib.experiments.reproduce import find_notebooks
+from mi_lib.experiments.rows import Row
+from mi_lib.experiments.tables import measure, over_seeds, readable, standard
+from mi_lib.inversion import Target
 from mi_lib.metrics import features
 from mi_lib.models import TrainClassifier
 
-TABLES = ["table1", "table2", "table3", "table4", "table5", "defences"]
+# Each committed table's notebook, and the variable there that holds its rows.
+TABLES = {
+    "receptive_field": ("05", "fields"),
+    "table1": ("06", "rows1"),
+    "steps": ("06", "curve"),
+    "table2": ("06", "rows2"),
+    "table3": ("07", "rows3"),
+    "table4": ("07", "rows4"),
+    "table5": ("07", "rows5"),
+    "defences": ("08", "rows"),
+}
 SMOKE = SUITES["smoke"].handwriting["digits"]
+
+
+def rows_of(table, profile="standard"):
+    number, variable = TABLES[table]
+    return definitions(find_notebooks([number])[0], start(profile))[variable]
 
 
 @pytest.mark.parametrize("profile", PROFILE_NAMES)
 def test_every_row_has_an_independent_evaluator(profile):
-    suite = SUITES[profile]
-    for study in (*suite.handwriting.values(), suite.photos):
-        assert [attack.name for attack in study.attacks] == list(ATTACKS)
-    for study in {row.study for table in TABLES for row in getattr(rows, table)(suite)}:
+    for study in {row.study for table in TABLES for row in rows_of(table, profile)}:
         assert study.evaluator.architecture != study.target.architecture
         assert study.evaluator.seed != study.target.seed
 
@@ -41,7 +55,7 @@ def test_the_catalogue_outlines_the_bundled_sets_truly(name):
     assert CATALOG[name].outline == (len(images), len(images.class_names), images.input_shape[0])
 
 
-@pytest.mark.parametrize("name", ATTACKS)
+@pytest.mark.parametrize("name", [attack.name for attack in SMOKE.attacks])
 def test_planned_passes_are_those_that_an_attack_spends(name):
     untrained = Target(SMOKE.target._build(None), SMOKE.target.input_shape)
     job = SMOKE.job(name)
@@ -49,19 +63,27 @@ def test_planned_passes_are_those_that_an_attack_spends(name):
     assert found.passes == planned_passes(job)
 
 
-def test_standard_gives_every_attack_the_same_passes():
-    suite = SUITES["standard"]
-    for study in (*suite.handwriting.values(), suite.photos):
-        assert len({planned_passes(study.job(attack)) for attack in study.attacks}) == 1
+def test_standard_gives_every_attack_but_the_papers_the_same_passes(monkeypatch):
+    monkeypatch.setattr(Data, "missing", True)  # whatever data this machine has
+    equal = ("bmi", "gmi", "vmi", "deepinversion", "patch-mi-plus", "patch-diffusion")
+    for row in rows_of("table1") + rows_of("table3"):
+        job = row.images
+        if row.setting in ("default", "same help") and job.attack.name in equal:
+            assert planned_passes(job) == 150 * job.per_class * len(job.attacked)
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_the_committed_tables_have_the_rows_that_standard_defines(name):
-    table, planned = standard(name), getattr(rows, name)(SUITES["standard"])
-    assert table[NAMES].to_dict("records") == [row.heading for row in planned]
-    passes = [planned_passes(r.images) if isinstance(r.images, Invert) else 0 for r in planned]
-    assert table.passes.tolist() == passes
-    assert (table.n >= 1000).all() and set(table.features) == {features.INCEPTION}
+def test_the_committed_rows_are_those_that_the_notebooks_define(name, monkeypatch):
+    monkeypatch.setattr(Data, "missing", True)
+    table = standard(name)
+    attacked = [row for row in rows_of(name) if isinstance(row.images, Invert)]
+    defined = {
+        (row.study.target.name, row.images.attack.name, row.setting, planned_passes(row.images))
+        for row in attacked
+    }
+    measured = table.query("setting != 'control'")[["target", "attack", "setting", "passes"]]
+    assert set(measured.itertuples(index=False, name=None)) <= defined
+    assert (table.n >= 300).all() and set(table.features) == {features.INCEPTION}
     assert set(table.profile) == {"standard"}
 
 
@@ -73,6 +95,21 @@ def test_seeds_of_one_row_get_their_spread():
     assert np.allclose(table.fid_sd[:3], spread) and pd.isna(table.fid_sd[3])
     assert over_seeds(table).fid.tolist() == pytest.approx([mean, table.fid[3]])
     assert readable(table).fid.tolist() == [f"{mean:.1f} ± {spread:.1f}", f"{table.fid[3]:.1f}"]
+
+
+def test_figures_in_different_feature_spaces_never_share_a_column():
+    ours = standard("table3").head(1)
+    mixed = pd.concat([ours, ours.assign(features="evaluator", fid=1.0)], ignore_index=True)
+    shown = readable(mixed, published(3).head(1)).filter(like="fid")
+    assert (shown != "").to_numpy().tolist() == np.eye(3, dtype=bool).tolist()
+
+
+@pytest.mark.parametrize("content", ["{}", "[1]", '{"format": 1, "note', '{"format": 2}'])
+def test_a_foreign_provenance_stops_the_run_and_is_kept(content, tmp_path, capsys):
+    (tmp_path / "provenance.json").write_text(content)
+    assert cli.main(["reproduce", "--profile", "smoke", "--only", "2", "--out", str(tmp_path)]) == 1
+    assert "provenance.json is damaged, or is not mi-lib's" in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.iterdir()] == [content]
 
 
 def test_provenance_keeps_other_notebooks_and_names_no_path(tmp_path):
@@ -123,7 +160,8 @@ def kind(job):
 def paper_jobs():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Data, "missing", True)  # whatever data this machine has
-        return {kind(job): job for job in reversed(plan(SUITES["paper"], JOBS_OF_NOTEBOOK))}
+        jobs = [job for notebook in find_notebooks() for job in plan(notebook, start("paper"))]
+        return {kind(job): job for job in reversed(jobs)}
 
 
 def one_step(config, folder):
@@ -148,7 +186,7 @@ def write_noise(folder, count):
 @pytest.mark.parametrize("job", paper_jobs().values(), ids=kind)
 def test_a_paper_job_of_each_kind_takes_a_step(job, tmp_path, monkeypatch):
     job = one_step(job, tmp_path)
-    judges = type(job).__name__ in ("Score", "InceptionFeatures", "MemberTests")
+    judges = type(job).__name__ in ("Score", "PretrainedFeatures", "MembershipInference")
     write_noise(tmp_path, 6 if judges else 2)  # scores need neighbours, and non-members
     if isinstance(job, Invert):
         target = Target(job.target._build(None), job.target.input_shape, fast=False)

@@ -12,9 +12,9 @@ import torch
 
 from mi_lib import MiLibError
 from mi_lib.datasets import Data, ImageSet, load
-from mi_lib.experiments.jobs import Invert
+from mi_lib.experiments.jobs import HeldOutAccuracy, Invert, MembershipInference, Score
 from mi_lib.files import atomic_path
-from mi_lib.inversion import BMI, GMI, VMI, PatchDiffusion, PatchMI
+from mi_lib.inversion import BMI, GMI, VMI, DeepInversion, PatchDiffusion, PatchMI, PatchMIPlus
 from mi_lib.models import Schedule, TrainClassifier
 from mi_lib.models.denoiser import PatchPrior
 from mi_lib.models.gan import DCGAN
@@ -32,7 +32,9 @@ ATTACKS = [
     BMI(steps=3, batch_size=10),
     GMI(steps=3, batch_size=10, gan=GAN),
     VMI(steps=2, batch_size=2, gan=GAN),
-    PatchMI(steps=4, batch_size=4),
+    DeepInversion(steps=3, batch_size=10),
+    PatchMI(steps=2, batch_size=2),
+    PatchMIPlus(steps=4, batch_size=4),
     PatchDiffusion(steps=3, batch_size=10, prior=PatchPrior(steps=3, width=4)),
 ]
 JOBS = {a.name: Invert(TRAINING, Data("mnist-12k", "test", 1), a, 2, seed=0) for a in ATTACKS}
@@ -120,6 +122,15 @@ def test_a_damaged_result_says_what_to_do():
         TRAINING.result()
 
 
+def test_a_job_whose_saved_state_is_cut_off_starts_again(tmp_path):
+    job, state = Walk(str(tmp_path / "log"), 0), tmp_path / "state.pt"
+    torch.save({"seconds": 1.0, "loops": []}, state)
+    (scratch := job.path.with_suffix(".partial")).mkdir(parents=True)
+    (scratch / "state.pt").write_bytes(state.read_bytes()[:-40])
+    expected = Walk(str(tmp_path / "other"), 0).result().tensors["position"]
+    assert torch.equal(job.result().tensors["position"], expected)
+
+
 def test_a_failed_write_keeps_the_old_file(tmp_path):
     (tmp_path / "table.csv").write_text("old")
     with pytest.raises(OSError), atomic_path(tmp_path / "table.csv") as draft:
@@ -137,11 +148,24 @@ def test_a_result_of_format_1_opens(tmp_path):
     assert (tensors["labels"].tolist(), info) == ([3, 7], record)
 
 
-def test_results_stored_by_version_0_1_are_still_found():
-    job = JOBS["gmi"]
-    keys = [each.path.stem for each in (job, *job.needs())]
-    assert keys == [
-        "97f1068ba4b18e3b05584504",
-        "1884094e921b2bcd5ac96d73",
-        "a6a290371f2fb6f9794449a6",
+def test_results_stored_by_earlier_releases_are_still_found():
+    """After an edit to the library's code, see scripts/release_code.py."""
+    gmi = JOBS["gmi"]
+    score = Score(gmi, gmi.aux, TRAINING, "inception")
+    jobs = [JOBS[name] for name in ("bmi", "gmi", "vmi", "patch-mi-plus", "patch-diffusion")]
+    jobs += [*gmi.needs(), JOBS["patch-diffusion"].needs()[1], score, score.needs()[-1]]
+    jobs += [HeldOutAccuracy(TRAINING, gmi.aux), MembershipInference(gmi, gmi.aux)]
+    assert [f"{job.path.parent.name}/{job.path.stem}" for job in jobs] == [
+        "Invert/b3e19b3f9121d4a5db96253d",
+        "Invert/97f1068ba4b18e3b05584504",
+        "Invert/955f7c9c7849d62288cd1718",
+        "Invert/74ab00cca2f560ae72e05d65",
+        "Invert/97d9e554f3c9e54d8e774885",
+        "TrainClassifier/1884094e921b2bcd5ac96d73",
+        "TrainDCGAN/a6a290371f2fb6f9794449a6",
+        "TrainDenoiser/6afcdf37c6441fec0f2e65b9",
+        "Score/4aa7d572499671d7461d0024",
+        "InceptionFeatures/10cfc6d9c4e05020f7b82304",
+        "HeldOutAccuracy/02c378212bc5f8f779de756d",
+        "MemberTests/59c73de10b7695b5b877b542",
     ]

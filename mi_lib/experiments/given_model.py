@@ -7,8 +7,7 @@ from torch import nn
 from mi_lib.code_hash import code_hash
 from mi_lib.datasets import Data
 from mi_lib.errors import MiLibError
-from mi_lib.inversion.target import PerChannel, Target
-from mi_lib.inversion.target import _frozen_copy as frozen_copy
+from mi_lib.inversion.target import PerChannel, Target, frozen_copy
 
 
 class GivenModel:

@@ -36,11 +36,14 @@ def reproduce(
     """
     from mi_lib.experiments import provenance
     from mi_lib.experiments.plan import data_in, plan
+    from mi_lib.hardware import default_device
 
     notebooks, run = find_notebooks(only), _checked_run(profile, parameters, out)
     if workers is not None and scheduler is not None:
         raise MiLibError("Give workers or a scheduler, not both.")
-    provenance.recorded(run)  # a file in the way stops the run now, not after the work
+    # A file in the way or a misnamed device stops the run now, not after some of the work.
+    provenance.recorded(run)
+    default_device()
     jobs = {notebook: plan(notebook, run) for notebook in notebooks}
     every_job = [job for planned in jobs.values() for job in planned]
     # Get the data once, and fail now if some is missing, not hours into the run.
@@ -106,6 +109,10 @@ def _execute(source: Path, copy: Path, parameters: dict[str, Any]) -> None:
             papermill.execute_notebook(source, draft, parameters, progress_bar=False, km=kernel)
         except papermill.PapermillExecutionError as error:
             failure = error
+        except KeyboardInterrupt:
+            if kernel.provisioner:  # interrupted in turn, it would print a traceback of its own
+                run_sync(kernel.provisioner.kill)()
+            raise
         finally:
             if kernel.has_kernel:
                 run_sync(kernel.shutdown_kernel)()

@@ -5,7 +5,7 @@ from mi_lib.inversion.attack import Attack, Reconstructions, Scene
 from mi_lib.inversion.target import Target
 
 # isort: split
-from mi_lib.inversion.api import ATTACKS, default_aux, invert, make_attack
+from mi_lib.inversion.api import ATTACKS, invert, make_attack
 from mi_lib.inversion.bmi import BMI
 from mi_lib.inversion.deepinversion import DeepInversion
 from mi_lib.inversion.gmi import GMI
@@ -27,7 +27,6 @@ __all__ = [
     "Reconstructions",
     "Scene",
     "Target",
-    "default_aux",
     "invert",
     "make_attack",
 ]

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from mi_lib.datasets import ImageSet, load
+from mi_lib.datasets import ImageSet, bundled_auxiliary, load
 from mi_lib.errors import MiLibError, choose
 from mi_lib.inversion.attack import Attack, Reconstructions
 from mi_lib.inversion.bmi import BMI
@@ -47,11 +47,6 @@ def make_attack(attack: str | Attack, **settings: Any) -> Attack:
     return replace(base, **settings)
 
 
-def default_aux(channels: int) -> str:
-    """The bundled auxiliary set for a grey or a colour model."""
-    return "hangul-fonts" if channels == 1 else "cifar10-2k"
-
-
 def invert(
     model: nn.Module,
     input_shape: Sequence[int],
@@ -59,6 +54,7 @@ def invert(
     std: PerChannel = 0.5,
     *,
     aux: str | Path | ImageSet | None = None,
+    kind: str | None = None,
     attack: str | Attack = "patch-diffusion",
     per_class: int = 100,
     classes: Sequence[int] | None = None,
@@ -71,8 +67,10 @@ def invert(
         model: any module that maps a batch of images to class scores. It is left untouched.
         input_shape: C, H, W of one input.
         mean, std: the model's own normalisation of [0, 1] pixels; one value, or one a channel.
-        aux: the attacker's images, as a name, a path or an `ImageSet`. By default the bundled
-            Hangul for a grey model and the bundled photographs for a colour one.
+        aux: the attacker's images, as a name, a path or an `ImageSet`. By default a bundled
+            set of the model's `kind`.
+        kind: "photographs", "light-on-dark" or "dark-on-light". By default a grey model's images
+            count as light drawings, and a colour one's as photographs.
         attack: a name in `ATTACKS`, FILE.py:NAME, or an `Attack`.
         per_class: how many images to draw of each class.
         classes: the class numbers to attack; all by default.
@@ -80,7 +78,8 @@ def invert(
     """
     chosen = make_attack(attack, **settings)
     target = Target(model, input_shape, mean, std)
-    images = load(default_aux(target.input_shape[0]) if aux is None else aux)
+    bundled = bundled_auxiliary(target.input_shape[0], kind=kind)
+    images = bundled.load() if aux is None else load(aux)
     found = chosen(target, images, per_class=per_class, classes=classes, seed=seed)
     for note in found.notes:
         logging.getLogger("mi_lib").warning(note)

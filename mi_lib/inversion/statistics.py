@@ -11,7 +11,9 @@ from torch import Tensor, nn
 # What layers call their running statistics, and for a spread the power that makes it a variance.
 MEANS = ("running_mean", "moving_mean")
 SPREADS = {"running_var": 1, "moving_var": 1, "moving_variance": 1, "running_std": 2}
-Reading = tuple[Tensor, Tensor, Tensor]  # one layer's part of the first three fields of `Moments`
+LayerMoments = tuple[
+    Tensor, Tensor, Tensor
+]  # one layer's part of the first three fields of `Moments`
 
 
 class Moments(NamedTuple):
@@ -65,7 +67,7 @@ def _float_buffers(x: Tensor) -> tuple[Tensor, Tensor]:
     return x.new_zeros(x.shape[1], dtype=torch.float32), x.new_ones(x.shape[1], dtype=torch.float32)
 
 
-class Tap(nn.Module):
+class BatchNormHook(nn.Module):
     """Stands where a normalising layer stood, and measures what flows in while `readings` is set.
 
     `layer` is that layer, or the identity once it is folded into the convolution before it.
@@ -80,7 +82,7 @@ class Tap(nn.Module):
     def __init__(self, layer: nn.Module, mean: Tensor, variance: Tensor) -> None:
         super().__init__()
         self.layer = layer
-        self.readings: list[Reading] | None = None
+        self.readings: list[LayerMoments] | None = None
         eps = max(getattr(layer, "eps", 1e-5), 1e-12)
         self.register_buffer("centre", mean.clone())
         self.register_buffer("variance", variance + eps)
@@ -124,15 +126,15 @@ def running_statistics(layer: nn.Module) -> tuple[Tensor, Tensor] | None:
     return (means[0], variances[0]) if means and variances else None
 
 
-def install_taps(model: nn.Module) -> None:
-    """Put a `Tap` round every layer that has running statistics."""
+def install_hooks(model: nn.Module) -> None:
+    """Put a `BatchNormHook` round every layer that has running statistics."""
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             if statistics := running_statistics(child):
-                setattr(parent, name, Tap(child, *statistics))
+                setattr(parent, name, BatchNormHook(child, *statistics))
 
 
-def gather(readings: list[Reading]) -> Moments | None:
+def gather(readings: list[LayerMoments]) -> Moments | None:
     if not readings:
         return None
     means, variances, running = (torch.cat(parts) for parts in zip(*readings, strict=True))

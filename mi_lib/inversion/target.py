@@ -15,7 +15,7 @@ from mi_lib.errors import MiLibError, choose, require_count
 from mi_lib.hardware import default_device, has_native_bf16, random_stream
 from mi_lib.inversion.folding import fold_batch_norms
 from mi_lib.inversion.outputs import Readout, infer_readout
-from mi_lib.inversion.statistics import Moments, Reading, Tap, gather, install_taps
+from mi_lib.inversion.statistics import BatchNormHook, LayerMoments, Moments, gather, install_hooks
 
 MIN_SIDE, MAX_SIDE = 8, 512
 PerChannel = float | Sequence[float]
@@ -35,23 +35,25 @@ class _Runner:
 
     def __init__(self, model: nn.Module, readout: Readout) -> None:
         self.model, self.readout = model, readout
-        self.taps: list[Tap] = []
+        self.hooks: list[BatchNormHook] = []
         self.layout, self.dtype, self.reshape_views = torch.contiguous_format, torch.float32, False
 
     def __call__(self, x: Tensor, measure: bool = False) -> tuple[Tensor, Moments | None]:
-        readings: list[Reading] = []
-        for tap in self.taps:
-            tap.readings = readings if measure else None
+        readings: list[LayerMoments] = []
+        for hook in self.hooks:
+            hook.readings = readings if measure else None
         with _ViewAsReshape() if self.reshape_views else nullcontext():
             x = x.to(self.dtype, memory_format=self.layout, copy=True)
             logits = self.readout.logits(self.model, x)
-        for tap in self.taps:
-            tap.readings = None
+        for hook in self.hooks:
+            hook.readings = None
         return logits, gather(readings)
 
-    def tap(self, probe: Tensor) -> None:
-        install_taps(self.model)
-        self.taps = [module for module in self.model.modules() if isinstance(module, Tap)]
+    def hook(self, probe: Tensor) -> None:
+        install_hooks(self.model)
+        self.hooks = [
+            module for module in self.model.modules() if isinstance(module, BatchNormHook)
+        ]
 
     def fold(self, probe: Tensor) -> None:
         fold_batch_norms(self.model, lambda: self(probe)[0])
@@ -67,8 +69,8 @@ class _Runner:
     def bf16(self, probe: Tensor) -> None:
         self.dtype = torch.bfloat16
         # BatchNorm's own numbers stay fp32; its kernels take bf16 activations all the same.
-        in_taps = {module for tap in self.taps for module in tap.modules()}
-        for module in set(self.model.modules()) - in_taps:
+        in_hooks = {module for hook in self.hooks for module in hook.modules()}
+        for module in set(self.model.modules()) - in_hooks:
             for tensor in [*module.parameters(recurse=False), *module.buffers(recurse=False)]:
                 if tensor.is_floating_point():
                     tensor.data = tensor.data.to(self.dtype)
@@ -112,7 +114,7 @@ class Target:
         precisions = {"auto": has_native_bf16(self.device), "fp32": False, "bf16": True}
         bf16 = choose(precisions, precision, "precision")
 
-        frozen = _frozen_copy(model).to(self.device)
+        frozen = frozen_copy(model).to(self.device)
         coarse = torch.randn(4, self.input_shape[0], 8, 8, generator=random_stream(0)).tanh()
         self._probe = F.interpolate(coarse, self.input_shape[1:], mode="bilinear").to(self.device)
         varied = torch.cat([self._probe, -self._probe, self._probe.sign(), -self._probe.sign()])
@@ -121,7 +123,7 @@ class Target:
         self._runner = _Runner(frozen, readout)
         self._plain_answer = self._answer(self._runner)
         self.speedups: list[str] = []
-        self._adopt(_Runner.tap, tolerance=None)
+        self._adopt(_Runner.hook, tolerance=None)
         if fast:
             tried = [(_Runner.fold, 0.02), (_Runner.channels_last, 0.02)]
             # In bf16 a probability rounds to 1 from a logit of about 6.
@@ -130,7 +132,7 @@ class Target:
 
     @property
     def has_statistics(self) -> bool:
-        return bool(self._runner.taps)
+        return bool(self._runner.hooks)
 
     def __call__(self, images: Tensor) -> Tensor:
         """Logits, N × classes."""
@@ -170,7 +172,7 @@ class Target:
     def _adopt(self, change: Callable[[_Runner, Tensor], None], tolerance: float | None) -> bool:
         """Keep `change` if the model still runs, within a relative error of `tolerance`."""
         candidate = copy.copy(self._runner)
-        candidate.model, candidate.taps = _deep_copy((candidate.model, candidate.taps))
+        candidate.model, candidate.hooks = _deep_copy((candidate.model, candidate.hooks))
         with suppress(Exception):  # the plain model ran, so whatever breaks is the change's fault
             change(candidate, self._normalise(self._probe).requires_grad_())
             answers = zip(self._answer(candidate), self._plain_answer, strict=True)
@@ -197,7 +199,7 @@ def _deep_copy(value: tuple[nn.Module, Any]) -> Any:
     return copy.deepcopy(value, {id(tensor): tensor.detach().clone() for tensor in computed})
 
 
-def _frozen_copy(model: nn.Module) -> nn.Module:
+def frozen_copy(model: nn.Module) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise MiLibError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
     model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
