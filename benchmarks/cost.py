@@ -11,11 +11,13 @@ from mi_lib import plots
 from mi_lib.experiments import start
 
 GOAL = 0.99
+# The paper's Patch-MI pays for each class in full; notebook 06 has its curve.
+ATTACKS = ("bmi", "gmi", "vmi", "deepinversion", "patch-mi-plus", "patch-diffusion")
 
 
 def main() -> None:
     study, rows = start("quick").studies["digits"], []
-    for attack in study.attacks:
+    for attack in ATTACKS:
         for share in (1 / 8, 1 / 4, 1 / 2, 1):
             rows.append(study.row(study.attack(attack, share)))
     keep = ["attack", "n", "passes", "seconds", "acc1", "coverage", "fid"]
@@ -34,7 +36,7 @@ def main() -> None:
         reached.append({**best[keep], "reached": bool(len(good))})
     for panel in axes[0]:
         panel.axhline(GOAL, color="grey", linestyle=":")
-    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
     figure.suptitle(f"{study.target.name} on {study.target.data.name}; profile quick, seed 0")
     figure.savefig(FOLDER / "cost.png", dpi=90)
     report(reached, "cost_to_99_percent")

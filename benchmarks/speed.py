@@ -26,7 +26,7 @@ from mi_lib import metrics
 from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import load
 from mi_lib.hardware import default_device, random_stream
-from mi_lib.inversion import PatchDiffusion, PatchMI, Target
+from mi_lib.inversion import PatchDiffusion, PatchMIPlus, Target
 from mi_lib.models import Schedule, build_classifier
 from mi_lib.models.denoiser import PatchPrior
 from mi_lib.models.training import fit
@@ -113,7 +113,7 @@ def steps() -> None:
     """The same attack code on both sides. Only the target's path and the precision differ."""
     model, aux, rows = outside_resnet18(0.25), load("hangul-fonts").select(slice(100)), []
     fast, plain = Target(model, SHAPE), PlainTarget(model)
-    for attack in (PatchMI(steps=20), PatchDiffusion(steps=20, prior=PatchPrior(steps=1))):
+    for attack in (PatchMIPlus(steps=20), PatchDiffusion(steps=20, prior=PatchPrior(steps=1))):
         run = partial(attack, aux=aux, per_class=5)
         in_fp32 = mock.patch("mi_lib.hardware.has_native_bf16", lambda device: False)
         ours, theirs = race(partial(run, fast), in_fp32(partial(run, plain)), rounds=3)

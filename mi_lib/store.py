@@ -5,8 +5,9 @@ import hashlib
 import json
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -31,31 +32,36 @@ class Result(NamedTuple):
     info: dict[str, Any]  # JSON values; the store adds format, config, seconds and hardware
 
 
-def describe(value: Any) -> Any:
+def describe(value: Any, kind: Callable[[type], str] = attrgetter("__name__")) -> Any:
     """A config as JSON values.
 
     Data stands in as its fingerprint, and code that is not the library's released code as its
     hash. So a change to either makes a new job.
     """
-    return _describe(value, cache(code_hash))
+    hash_of_class = cache(code_hash)
+
+    def plain(part: Any) -> Any:
+        if hasattr(part, "fingerprint"):
+            return {"data": part.fingerprint}
+        if dataclasses.is_dataclass(part) and not isinstance(part, type):
+            code = hash_of_class(type(part))
+            heading = {"kind": kind(type(part)), "revision": getattr(part, "revision", 1)}
+            heading |= {} if code in released_code().values() else {"code hash": code}
+            return heading | {name: plain(setting) for name, setting in _settings(part)}
+        if isinstance(part, tuple | list):
+            return [plain(item) for item in part]
+        part = part.item() if isinstance(part, np.generic) else part
+        is_json = part is None or isinstance(part, str | int | float)
+        return part if is_json else {"code hash": code_hash(part)}
+
+    return plain(value)
 
 
-def _describe(value: Any, hash_of_class: Callable[[type], str]) -> Any:
-    if hasattr(value, "fingerprint"):
-        return {"data": value.fingerprint}
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        described = {"kind": _kind(value), "revision": getattr(value, "revision", 1)}
-        for field in dataclasses.fields(value):
-            setting = getattr(value, field.name)
-            if not (field.metadata.get("added_later") and setting == field.default):
-                described[field.name] = _describe(setting, hash_of_class)
-        code = hash_of_class(type(value))
-        return described if code in released_code().values() else described | {"code hash": code}
-    if isinstance(value, tuple | list):
-        return [_describe(item, hash_of_class) for item in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    plain = value is None or isinstance(value, str | int | float)
-    return value if plain else {"code hash": code_hash(value)}
+def _settings(config: Any) -> Iterator[tuple[str, Any]]:
+    for field in dataclasses.fields(config):
+        value = getattr(config, field.name)
+        if not (field.metadata.get("added_later") and value == field.default):
+            yield field.name, value
 
 
 @cache
@@ -64,9 +70,9 @@ def released_code() -> dict[str, str]:
     return json.loads(RELEASED_CODE.read_text("utf-8"))
 
 
-def _kind(value: Any) -> str:
-    """Its class's name, or the one under which its results were stored before a renaming."""
-    return str(vars(type(value)).get("stored_as", type(value).__name__))
+def _stored_name(kind: type) -> str:
+    """A renamed class keeps its first name in the store."""
+    return str(vars(kind).get("stored_as", kind.__name__))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,9 +92,9 @@ class Job(ABC):
 
     @property
     def path(self) -> Path:
-        config = json.dumps([FORMAT_VERSION, describe(self)], sort_keys=True)
+        config = json.dumps([FORMAT_VERSION, describe(self, _stored_name)], sort_keys=True)
         key = hashlib.sha256(config.encode()).hexdigest()[:24]
-        return cache_folder() / "store" / _kind(self) / f"{key}.safetensors"
+        return cache_folder() / "store" / _stored_name(type(self)) / f"{key}.safetensors"
 
     def result(self) -> Result:
         return read_result(self.ensure())
