@@ -61,10 +61,12 @@ def pixel_changes(now: Pipeline, options: set[str]) -> list[Change]:
     if "margin" in options:
         side = min(now.shape[1:])
         margins = {0, *(int(side / share) - side for share in CROP_SHARES)}
-        margins |= {now.margin + 1, now.margin - 1} if now.margin else set()
+        margins |= set(range(0, side // 2 + 1, max(2, 2 ** int(np.log2(side / 16)))))  # round sizes
+        margins |= {now.margin + step for step in (-2, -1, 1, 2) if now.margin >= 2}
         aspects = ("stretch", "crop") if "aspect" in options else (now.aspect,)
         changes += [{"aspect": a, "margin": m} for m in sorted(margins) for a in aspects]
-    return changes + ([{"aspect": "pad", "margin": 0}] if "aspect" in options else [])
+    rarer = {"pad": "aspect", "unscaled": "resample"}
+    return changes + [{"aspect": a, "margin": 0} for a, needs in rarer.items() if needs in options]
 
 
 def deep_spans(sample: Pictures) -> list[tuple[float, float]]:

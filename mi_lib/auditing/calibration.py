@@ -19,7 +19,7 @@ LEAST_Z = {
     **dict.fromkeys(["turn", "negative", "swap_channels"], UNUSUAL_Z),
 }
 LEAST_GAIN = 0.2  # of the loss, for a normalisation to beat a stated or a usual one
-LEAST_DIVERGENCE = 0.05  # from the running statistics, to count against a stated normalisation
+LEAST_DIVERGENCE = 0.1  # from the running statistics, to count against a stated normalisation
 ALWAYS_OPEN = {"turn", "negative", "swap_channels"}
 
 
@@ -123,7 +123,7 @@ class _Trials:
         fit = StatisticsFit(self._model, self._sample, usual)
         closest = fit.closest([usual, *(replace(usual, **change) for change in self._usual)])
         fitted = fit.fitted(closest)
-        is_unusual = fit.divergence(fitted) < fit.divergence(closest) / 2 - LEAST_DIVERGENCE / 10
+        is_unusual = fit.divergence(fitted) < fit.divergence(closest) / 2 - LEAST_DIVERGENCE / 20
         # Frozen layers remember other data, and augmentation shifts it, so margins have a veto.
         for rival in [fitted, closest] if is_unusual else [closest]:
             if self._search.advantage(usual, rival) < USUAL_Z:
@@ -135,18 +135,21 @@ class _Trials:
         rival, search = self.renormalised(stated), self._search
         if rival.normalisation == stated.normalisation:
             return None
-        better = self._far_better(rival, stated)
-        if not better and self._model.has_statistics and search.advantage(rival, stated) >= USUAL_Z:
+        signs, advantage = [], search.advantage(rival, stated)
+        if self._model.has_statistics:
             ours, theirs = (
                 StatisticsFit(self._model, self._sample, p).divergence(p) for p in (stated, rival)
             )
-            better = theirs < ours / 2 - LEAST_DIVERGENCE
-        if not better:
-            return None
+            # Alone the statistics must be plain; with the margins behind them, less will do.
+            if ours > (2 if advantage >= USUAL_Z else 10) * theirs + LEAST_DIVERGENCE:
+                signs.append(f"its BatchNorm divergence falls from {ours:.2g} to {theirs:.2g}")
+        if self._far_better(rival, stated):
+            gain = 1 - search.loss(rival) / search.loss(stated)
+            signs.append(f"its loss on a sample falls by {gain:.0%}")
         return (
-            f"with {rival.normalisation} the model's loss on a sample falls by "
-            f"{1 - search.loss(rival) / search.loss(stated):.0%}, and its accuracy goes from "
-            f"{search.accuracy(stated):.0%} to {search.accuracy(rival):.0%}"
+            f"{rival.normalisation} suit the model better: {', and '.join(signs)}"
+            if signs
+            else None
         )
 
     def _far_better(self, rival: Pipeline, held: Pipeline) -> bool:

@@ -69,7 +69,9 @@ class Pipeline(Preprocessing):
             "stretch": f"stretched to {side} pixels" if self.margin else "stretched",
             "crop": f"shorter side resized to {side}",
             "pad": "padded with black",
-        }[self.aspect] + (", centre cropped" if self.margin or self.aspect == "crop" else "")
+            "unscaled": "not resized",
+        }[self.aspect]
+        resizing += ", centre cropped" if self.margin or self.aspect in ("crop", "unscaled") else ""
         depth = {"set": "on one scale", "picture": "each on its own scale", "clipped": "clipped"}
         words = {
             "exif": f"EXIF rotation {'applied' if self.exif else 'ignored'}",

@@ -28,9 +28,10 @@ class Search:
     """
 
     def __init__(self, model: Target, sample: Pictures, fixed: Normalisation | None = None) -> None:
-        """`model` passes its input on unchanged. A `fixed` normalisation overrides a pipeline's."""
+        """`model` passes its input on unchanged. For test images, `fixed` is the normalisation."""
         self._model, self._sample, self._fixed = model, sample, fixed
-        self._margins: dict[Pipeline, np.ndarray] = {}
+        self._loss = loss_on_non_members if fixed else loss_on_members
+        self._leads: dict[Pipeline, np.ndarray] = {}
 
     def best(self, start: Pipeline, changes: Callable[[Pipeline], Sequence[Change]]) -> Pipeline:
         """Make the most helpful change, for as long as one helps."""
@@ -61,25 +62,19 @@ class Search:
     def loss(self, pipeline: Pipeline) -> float:
         return float(self._losses([pipeline]).mean())
 
-    def accuracy(self, pipeline: Pipeline) -> float:
-        self._losses([pipeline])
-        return float(np.mean(self._margins[pipeline] > 0))
-
     def _losses(self, pipelines: Sequence[Pipeline], count: int | None = None) -> np.ndarray:
-        """Pipelines × images. Margins are scaled, since mere contrast would raise them all."""
+        """Pipelines × the first `count` images."""
         count = min(count or len(self._sample), len(self._sample))
         for start in range(0, count, CHUNK):
             self._measure(pipelines, np.arange(start, min(start + CHUNK, len(self._sample))))
-        margins = np.array([self._margins[pipeline][:count] for pipeline in pipelines])
-        spread = np.sqrt(np.mean(margins**2, axis=1, keepdims=True)) + 1e-30
-        return np.logaddexp(0, -SHARPNESS * margins / spread)
+        return np.array([self._loss(self._leads[pipeline][:count]) for pipeline in pipelines])
 
     @torch.no_grad()
     def _measure(self, pipelines: Sequence[Pipeline], rows: np.ndarray) -> None:
         """A few pictures at a time, since they may be large."""
         part, pictures = self._sample.select(rows), list[Picture]()
         for pipeline in pipelines:
-            known = self._margins.get(pipeline, np.zeros(0))
+            known = self._leads.get(pipeline, np.zeros((0, 2)))
             if len(known) > rows[-1]:
                 continue
             pictures = pictures or [part.open(row) for row in range(len(part))]
@@ -87,19 +82,31 @@ class Search:
             try:
                 pixels = np.stack([pipeline.pixels(picture, part) for picture in pictures])
             except MiLibError:  # the user's transform may not take, say, a turned picture
-                margins = np.full(len(part), -1.0)
+                leads = np.full((len(part), 2), -1.0)
             else:
                 inputs = (self._fixed or pipeline.overall).apply(pixels).to(self._model.device)
-                margins = _margins(self._model(inputs).double().cpu().numpy(), labels)
-            self._margins[pipeline] = np.concatenate([known, margins])
+                leads = _leads(self._model(inputs).double().cpu().numpy(), labels)
+            self._leads[pipeline] = np.concatenate([known, leads])
 
 
 def changed_options(pipeline: Pipeline, start: Pipeline) -> list[str]:
     return [f.name for f in fields(start) if getattr(pipeline, f.name) != getattr(start, f.name)]
 
 
-def _margins(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The lead of each image's own class over the next."""
+def loss_on_members(leads: np.ndarray) -> np.ndarray:
+    """Training pushed every margin up, so small ones tell. Mere contrast would scale them all."""
+    margins = leads[:, 0]
+    return np.logaddexp(0, -SHARPNESS * margins / (np.sqrt(np.mean(margins**2)) + 1e-30))
+
+
+def loss_on_non_members(leads: np.ndarray) -> np.ndarray:
+    """Many of their margins are negative anyway, so the class's standing among all says more."""
+    return loss_on_members(leads) / SHARPNESS - leads[:, 1]
+
+
+def _leads(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """N×2: the margin of each image's class over the next, and its standard score among all."""
     own = labels[:, None] == np.arange(logits.shape[1])
     margins = logits[own] - np.where(own, -np.inf, logits).max(axis=1)
-    return np.where(np.isfinite(margins), margins, -1.0)
+    standings = (logits[own] - logits.mean(axis=1)) / (logits.std(axis=1) + 1e-30)
+    return np.nan_to_num(np.stack([margins, standings], axis=1), nan=-1, posinf=-1, neginf=-1)

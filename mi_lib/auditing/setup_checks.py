@@ -106,5 +106,5 @@ def normalisation(calibration: Calibration) -> Probe:
         "found": f"Of those tried, {calibration.pipeline.normalisation} suit the model best.",
     }[calibration.normalisation_from]
     if better:
-        detail = f"The normalisation is probably wrong: {better}. Correct it, or leave it out."
+        detail = f"The normalisation is probably wrong, since {better}. Correct it or leave it out."
     return Probe("Wrong normalisation", not better, detail)

@@ -27,7 +27,7 @@ class Preprocessing:
     turn: Turn | None = None
     negative: bool = False
     swap_channels: bool = False
-    aspect: Literal["stretch", "crop", "pad"] = "stretch"
+    aspect: Literal["stretch", "crop", "pad", "unscaled"] = "stretch"
     margin: int = 0  # resize to this many more pixels, and then crop the centre
     # One of Pillow's filters, or OpenCV's bilinear, which has no antialiasing.
     resample: Literal["bilinear", "bicubic", "lanczos", "box", "nearest", "aliased"] = "bilinear"
@@ -54,7 +54,9 @@ class Preprocessing:
     def fitted(self, image: Image.Image, height: int, width: int) -> np.ndarray:
         """uint8 H×W×C, to the pixel as torchvision's `Resize` and `CenterCrop` give it."""
         across, down = (side + self.margin * side // min(height, width) for side in (width, height))
-        if self.aspect != "stretch":
+        if self.aspect == "unscaled":
+            across, down = image.size
+        elif self.aspect != "stretch":
             wider = image.width * down > image.height * across
             if wider == (self.aspect == "crop"):
                 across = max(1, down * image.width // image.height)

@@ -119,6 +119,20 @@ def test_the_images_that_chose_the_reading_are_no_members(cropped):
     assert len(spent) == 48 and len(members) == 144 and not spent & members
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [T.Resize((20, 20)), T.CenterCrop(SIDE)],
+        [T.Resize(SIDE), T.CenterCrop(SIDE)],
+        [T.CenterCrop(SIDE)],
+        [T.Resize((SIDE, SIDE), T.InterpolationMode.NEAREST)],
+    ],
+)
+def test_other_ways_to_resize_are_found(photos, steps):
+    trained = Trained(photos, [*steps, *CENTRED])
+    trained.check(trained.prepare(0.5, 0.5))
+
+
 def on_its_side(picture, path):
     exif = Image.Exif()
     exif[274] = 6
