@@ -210,6 +210,7 @@ def test_grey_files_take_a_grey_sets_memory_and_the_limit_counts_it(monkeypatch)
 def test_the_bundled_auxiliary_set_follows_the_kind_of_images():
     digits, photographs = load_named("mnist-12k", "test"), load_named("cifar10-2k", "test")
     ink = replace(digits, images=255 - digits.images)
+    framed = np.pad(photographs.images, [(0, 0), (10, 10), (10, 10), (0, 0)])
     for arguments, name, background, channels in [
         ((1,), "hangul-fonts", 0, 1),
         ((3,), "cifar10-2k", None, 3),
@@ -217,6 +218,8 @@ def test_the_bundled_auxiliary_set_follows_the_kind_of_images():
         ((1, ink), "hangul-fonts-on-white", 255, 1),
         ((1, ink, "drawings"), "hangul-fonts-on-white", 255, 1),
         ((1, photographs.resized(32, 32, 1)), "cifar10-2k-grey", None, 1),
+        ((3, replace(photographs, images=framed)), "cifar10-2k", None, 3),
+        ((3, replace(photographs, images=photographs.images // 4)), "cifar10-2k", None, 3),
         ((1, digits, "photographs"), "cifar10-2k-grey", None, 1),
     ]:
         aux = bundled_auxiliary(*arguments).load()

@@ -79,16 +79,14 @@ def run(args: argparse.Namespace) -> int:
     from mi_lib.auditing import audit
     from mi_lib.auditing.loading import trained_model
     from mi_lib.auditing.report import FILES
-    from mi_lib.datasets.manifest import read_text_lines
+    from mi_lib.datasets.manifest import read_class_names
     from mi_lib.files import checked_folder
     from mi_lib.inversion import make_attack
 
     inputs = [args.weights, args.train, args.test, args.aux, args.class_names]
     folder = checked_folder(args.out, FILES, inputs)
     attack = make_attack(args.attack, **dict(args.attack_arg))
-    class_names = None
-    if args.class_names:
-        class_names = [line.strip() for line in read_text_lines(args.class_names) if line.strip()]
+    class_names = read_class_names(args.class_names) if args.class_names else None
     model = trained_model(
         args.model, dict(args.model_arg), args.input_shape, args.weights, args.weights_key
     )

@@ -20,7 +20,12 @@ class Entry(NamedTuple):
     split: str | None
 
 
-def read_text_lines(path: Path) -> list[str]:
+def read_class_names(path: Path) -> list[str]:
+    """One a line."""
+    return [line.strip() for line in _lines(path) if line.strip()]
+
+
+def _lines(path: Path) -> list[str]:
     try:
         return path.read_text("utf-8-sig").split("\n")
     except UnicodeDecodeError:
@@ -80,7 +85,7 @@ def _tidy(label: str) -> str:
 
 def _table(manifest: Path) -> dict[int, list[str]]:
     """The filled rows by line number, all of one length, under the delimiter that finds paths."""
-    lines, tables = [line + "\n" for line in read_text_lines(manifest)], []
+    lines, tables = [line + "\n" for line in _lines(manifest)], []
     for delimiter in DELIMITERS:
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         try:
