@@ -94,7 +94,10 @@ def steadied(dataset: Any) -> tuple[Any, list[Steady]]:
         parts = [steadied(part) for part in dataset.datasets]
         dataset.datasets = [part for part, _ in parts]
         found = [steady for _, steadies in parts for steady in steadies]
-    elif isinstance(vars(dataset).get("transform"), transforms.Compose | v2.Compose | nn.Module):
-        dataset.transform = Steady(dataset.transform)
-        found = [dataset.transform]
+    else:
+        for name, value in vars(dataset).items():
+            known = isinstance(value, transforms.Compose | nn.Module)
+            if known and "target" not in name:
+                found.append(Steady(value))
+                setattr(dataset, name, found[-1])
     return dataset, found

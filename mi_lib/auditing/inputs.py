@@ -10,19 +10,17 @@ from torch.utils.data import Dataset
 
 from mi_lib.auditing.augmentation import Step
 from mi_lib.auditing.calibration import Calibration, as_stated, calibrate, calibrate_alike
-from mi_lib.auditing.copies import thumbnail
-from mi_lib.auditing.labels import output_labels, output_names, possible_orders, relabelled
+from mi_lib.auditing.labels import output_labels, output_names, possible_orders
 from mi_lib.auditing.normalisation import Normalisation
 from mi_lib.auditing.pipeline import Pipeline
-from mi_lib.auditing.reference import Split
 from mi_lib.auditing.search import Change, changed_options
+from mi_lib.auditing.split import Split, read_split
 from mi_lib.auditing.torch_dataset import open_dataset
 from mi_lib.auditing.user_transform import Output, UserTransform, workable_transforms
 from mi_lib.datasets import ImageSet, load_named
 from mi_lib.datasets.depth import levels_of
 from mi_lib.datasets.image_set import missing_labels
-from mi_lib.datasets.pictures import Picture, Pictures
-from mi_lib.datasets.preprocessing import Preprocessing
+from mi_lib.datasets.pictures import Pictures
 from mi_lib.datasets.sources import Source, catalog_name, open_pictures
 from mi_lib.inversion import Target
 
@@ -90,7 +88,7 @@ def read_inputs(
     calibration = calibrate(model, sample, as_stated(plain, stated), choices)
     found = calibration.pipeline
     splits, steps = (
-        {first: _read(main.pictures, found, rows)},
+        {first: read_split(main.pictures, found, rows)},
         {first: _in_words(main, calibration)},
     )
     notes = _notes(found, orders[0], list(opened.values()))
@@ -104,7 +102,7 @@ def read_inputs(
             )
         own = calibrate_alike(model, sample, start, calibration)
         differs = changed_options(own.pipeline, start)
-        splits[split] = _read(other.pictures, own.pipeline, rows if differs else rows[:0])
+        splits[split] = read_split(other.pictures, own.pipeline, rows if differs else rows[:0])
         steps[split] = _in_words(other, own)
         if differs:
             notes.append(
@@ -142,24 +140,6 @@ def _sample_rows(labels: np.ndarray, most_share: float, rng: np.random.Generator
     order = np.lexsort((rng.random(len(rows)), turn))
     allowed = turn < np.maximum(1, counts * most_share // 1).repeat(counts)
     return rows[order[allowed[order]]][:SAMPLE]
-
-
-def _read(pictures: Pictures, pipeline: Pipeline, spent: np.ndarray) -> Split:
-    plain = Preprocessing()
-    as_stored = not pipeline.transform and all(
-        getattr(pipeline, k) == v for k, v in vars(plain).items()
-    )
-    prints = []
-
-    def render(picture: Picture) -> np.ndarray:
-        if not as_stored:
-            prints.append(thumbnail(plain.developed(picture, pictures)))
-        return pipeline.pixels(picture, pictures)
-
-    # Arrays that need only resizing stay small until a batch of them is used.
-    images = pictures.ready if as_stored and pictures.ready else pictures.read(render)
-    images = relabelled(images, pipeline.class_names)
-    return Split(images, spent, np.array(prints) if prints else None)
 
 
 def _in_words(opened: _Opened, calibration: Calibration) -> list[str]:

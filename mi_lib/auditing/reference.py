@@ -1,24 +1,15 @@
 """The user's real images, and which of them serve for what."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from mi_lib.auditing.copies import copied, thumbnails
+from mi_lib.auditing.split import Split
 from mi_lib.datasets import ImageSet
 from mi_lib.errors import MiLibError
 
 LEAST = 4  # images of a class: precision and coverage need three neighbours
-
-
-@dataclass(frozen=True)
-class Split:
-    """One of the user's sets as the model sees it, labelled by the model's outputs."""
-
-    images: ImageSet
-    # The rows that chose how to read it. The model fits those too well for a fair test.
-    spent: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
-    stored_thumbnails: np.ndarray | None = None  # if the images were cropped or turned since
 
 
 @dataclass(frozen=True)
@@ -46,7 +37,7 @@ def divide(train: Split | None, test: Split | None, seed: int) -> Reference:
 
     def sample(split: Split, rows: dict[int, np.ndarray]) -> ImageSet | None:
         fair = [part[~np.isin(part, split.spent)][:sample_size] for part in rows.values()]
-        return split.images.select(np.concatenate(fair)) if any(map(len, fair)) else None
+        return split.for_model(np.concatenate(fair)) if any(map(len, fair)) else None
 
     first = sample(given[0], main_rows)
     members, non_members = (first, None) if train else (None, first)

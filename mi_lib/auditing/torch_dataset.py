@@ -8,8 +8,10 @@ from torch.utils.data import DataLoader, IterableDataset, Subset
 
 from mi_lib.auditing.augmentation import RandomnessError, same_pixels, steadied
 from mi_lib.auditing.normalisation import Normalisation
+from mi_lib.auditing.split import MOST_BYTES
 from mi_lib.auditing.user_transform import Output, channels_last, output_of, probed_scale
 from mi_lib.datasets import ImageSet
+from mi_lib.datasets.image_set import as_picture
 from mi_lib.datasets.pictures import Picture, Pictures
 from mi_lib.errors import MiLibError
 from mi_lib.progress import progress
@@ -46,14 +48,20 @@ def open_dataset(
         )
         output = output_of(sample, probed, stated, like)
 
-    labels, arrays = np.zeros(len(dataset), np.int64), []
+    # Labels take a pass over the items. Keeping their pixels saves another, as far as they fit.
+    labels, arrays, size = np.zeros(len(dataset), np.int64), [], 0
     for row in progress(range(len(dataset)), f"reading {name}"):
         found, labels[row] = _item(dataset, row, name)
-        if output:
+        if output and size < MOST_BYTES:
             arrays.append(output.pixels(channels_last(found)))
+            size += arrays[-1].nbytes
 
     def open_row(row: int) -> Picture:
-        return Picture(Image.fromarray(arrays[row].squeeze()) if output else image(row))
+        if row < len(arrays):
+            return Picture(as_picture(arrays[row]))
+        return Picture(
+            as_picture(output.pixels(channels_last(image(row)))) if output else image(row)
+        )
 
     named = ImageSet(name, np.zeros((len(labels), 1, 1), np.uint8), labels, _classes(dataset))
     left_out = [step for steady in steadies for step in steady.left_out]

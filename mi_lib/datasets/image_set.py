@@ -42,6 +42,11 @@ def to_uint8(images: Any, value_range: tuple[float, float] | None = None) -> np.
     return np.rint((images.astype(np.float32) - low) * (255 / (high - low))).astype(np.uint8)
 
 
+def as_picture(pixels: np.ndarray) -> Image.Image:
+    """From uint8 H×W×C."""
+    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+
+
 def fit_picture(picture: Image.Image, height: int, width: int, channels: int) -> np.ndarray:
     """One picture as uint8 H×W×C, by the antialiased bilinear resize that is our default."""
     picture = picture.convert("L" if channels == 1 else "RGB")
@@ -142,8 +147,7 @@ class ImageSet:
         return self
 
     def picture(self, row: int) -> Image.Image:
-        image = self.images[row]
-        return Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
+        return as_picture(self.images[row])
 
     def select(self, index: np.ndarray | slice) -> "ImageSet":
         return replace(self, images=self.images[index], labels=self.labels[index])

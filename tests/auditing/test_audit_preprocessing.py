@@ -262,6 +262,16 @@ def test_datasets_give_trainings_pixels_in_true_colours(cropped):
     assert isinstance(flipping.transform, T.Compose)  # the user's own is left as it was
 
 
+def test_a_large_set_is_kept_small_and_its_samples_are_read_whole(cropped, monkeypatch):
+    whole = cropped.prepare(**cropped.sets)
+    monkeypatch.setattr("mi_lib.auditing.split.KEPT_SIDE", 8)
+    for module in ("split", "torch_dataset"):
+        monkeypatch.setattr(f"mi_lib.auditing.{module}.MOST_BYTES", 9000)
+    small = cropped.prepare(**cropped.sets)
+    assert small.inputs.splits["train"].images.input_shape == (3, 8, 8)
+    assert np.array_equal(small.reference.members.images, whole.reference.members.images)
+
+
 def test_tensors_on_an_unknown_scale_still_reach_the_model_as_they_are(photos):
     trained = Trained(photos, [*STRETCH, T.ToTensor(), T.Normalize((0.3, 0.6, 0.4), 0.17)])
     bare = {split: TensorDataset(*seen) for split, seen in trained.seen.items()}
