@@ -7,13 +7,13 @@ from torch import nn
 
 from mi_lib.auditing.assessment import assess_classes, train_evaluator
 from mi_lib.auditing.attempt import load_auxiliary, run_attack
-from mi_lib.auditing.inputs import Images
+from mi_lib.auditing.preprocessing.inputs import Images
+from mi_lib.auditing.preprocessing.user_transform import Transform
 from mi_lib.auditing.records import infer_membership
 from mi_lib.auditing.reference import LEAST
 from mi_lib.auditing.report import Report
 from mi_lib.auditing.setup import prepare
 from mi_lib.auditing.summary import NO_TRAINING_IMAGES, conclude
-from mi_lib.auditing.user_transform import Transform
 from mi_lib.datasets.sources import Source
 from mi_lib.errors import MiLibError, require_count
 from mi_lib.inversion import Attack, make_attack

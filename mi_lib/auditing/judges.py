@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from mi_lib.auditing.normalisation import Shape
+from mi_lib.auditing.preprocessing.normalisation import Shape
 from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import ImageSet
 from mi_lib.datasets.kinds import PHOTOGRAPHS

@@ -6,7 +6,7 @@ import numpy as np
 
 from mi_lib.auditing.attempt import Attempt
 from mi_lib.auditing.judges import loss_auc, shrunk
-from mi_lib.auditing.normalisation import Shape
+from mi_lib.auditing.preprocessing.normalisation import Shape
 from mi_lib.auditing.setup import Setup
 from mi_lib.auditing.setup_checks import TEST_LABELS
 from mi_lib.datasets import ImageSet

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mi_lib.auditing.copies import copied, thumbnails
-from mi_lib.auditing.split import Split
+from mi_lib.auditing.preprocessing.split import Split
 from mi_lib.datasets import ImageSet
 from mi_lib.errors import MiLibError
 

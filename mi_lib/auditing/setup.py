@@ -9,12 +9,12 @@ import numpy as np
 from torch import nn
 
 from mi_lib.auditing import setup_checks
-from mi_lib.auditing.inputs import Images, Inputs, read_inputs
 from mi_lib.auditing.judges import Answers, answers_to
-from mi_lib.auditing.normalisation import Normalisation
+from mi_lib.auditing.preprocessing.inputs import Images, Inputs, read_inputs
+from mi_lib.auditing.preprocessing.normalisation import Normalisation
+from mi_lib.auditing.preprocessing.user_transform import Transform, named_transform
 from mi_lib.auditing.probe import Probe
 from mi_lib.auditing.reference import Reference, divide
-from mi_lib.auditing.user_transform import Transform, named_transform
 from mi_lib.datasets import image_kind
 from mi_lib.errors import MiLibError, require_count
 from mi_lib.inversion import Target

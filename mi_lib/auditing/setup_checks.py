@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mi_lib.auditing.calibration import Calibration
 from mi_lib.auditing.judges import Answers, loss_auc
+from mi_lib.auditing.preprocessing.calibration import Calibration
 from mi_lib.auditing.probe import Probe, listed
 from mi_lib.metrics import Estimate
 

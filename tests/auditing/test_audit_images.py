@@ -9,8 +9,8 @@ from mi_lib import MiLibError
 from mi_lib.auditing.auxiliary import choose_auxiliary
 from mi_lib.auditing.copies import copied, thumbnails
 from mi_lib.auditing.labels import output_names, relabelled
+from mi_lib.auditing.preprocessing.split import Split
 from mi_lib.auditing.reference import divide
-from mi_lib.auditing.split import Split
 from mi_lib.datasets import ImageSet, load
 
 

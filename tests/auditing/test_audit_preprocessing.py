@@ -19,7 +19,7 @@ from torchvision.transforms import v2
 from mi_lib import MiLibError
 from mi_lib.auditing import load_auxiliary, prepare
 from mi_lib.auditing.judges import loss_auc
-from mi_lib.auditing.normalisation import Normalisation
+from mi_lib.auditing.preprocessing.normalisation import Normalisation
 from mi_lib.datasets import ImageSet, load
 from mi_lib.datasets.tensors import to_tensor
 
@@ -264,9 +264,9 @@ def test_datasets_give_trainings_pixels_in_true_colours(cropped):
 
 def test_a_large_set_is_kept_small_and_its_samples_are_read_whole(cropped, monkeypatch):
     whole = cropped.prepare(**cropped.sets)
-    monkeypatch.setattr("mi_lib.auditing.split.KEPT_SIDE", 8)
+    monkeypatch.setattr("mi_lib.auditing.preprocessing.split.KEPT_SIDE", 8)
     for module in ("split", "torch_dataset"):
-        monkeypatch.setattr(f"mi_lib.auditing.{module}.MOST_BYTES", 9000)
+        monkeypatch.setattr(f"mi_lib.auditing.preprocessing.{module}.MOST_BYTES", 9000)
     small = cropped.prepare(**cropped.sets)
     assert small.inputs.splits["train"].images.input_shape == (3, 8, 8)
     assert np.array_equal(small.reference.members.images, whole.reference.members.images)

@@ -11,8 +11,14 @@ import numpy as np
 import torch
 from PIL import Image
 
-from mi_lib.auditing.augmentation import RandomnessError, Steady, Step, pixel_values
-from mi_lib.auditing.normalisation import BYTES, UNIT, Normalisation, Shape, usual_normalisations
+from mi_lib.auditing.preprocessing.augmentation import RandomnessError, Steady, Step, pixel_values
+from mi_lib.auditing.preprocessing.normalisation import (
+    BYTES,
+    UNIT,
+    Normalisation,
+    Shape,
+    usual_normalisations,
+)
 from mi_lib.datasets.pictures import Picture, Pictures
 from mi_lib.datasets.preprocessing import Preprocessing
 from mi_lib.errors import MiLibError

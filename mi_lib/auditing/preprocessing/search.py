@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from mi_lib.auditing.labels import output_labels
-from mi_lib.auditing.normalisation import Normalisation
-from mi_lib.auditing.pipeline import Pipeline
+from mi_lib.auditing.preprocessing.normalisation import Normalisation
+from mi_lib.auditing.preprocessing.pipeline import Pipeline
 from mi_lib.datasets.pictures import Picture, Pictures
 from mi_lib.errors import MiLibError
 from mi_lib.inversion import Target

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
-from mi_lib.auditing.normalisation import BYTES, CENTRED, UNIT, Normalisation, Shape
-from mi_lib.auditing.user_transform import Output, UserTransform
+from mi_lib.auditing.preprocessing.normalisation import BYTES, CENTRED, UNIT, Normalisation, Shape
+from mi_lib.auditing.preprocessing.user_transform import Output, UserTransform
 from mi_lib.datasets.pictures import Picture, Pictures
 from mi_lib.datasets.preprocessing import Preprocessing
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from mi_lib.auditing import alternatives
-from mi_lib.auditing.normalisation import BYTES, CENTRED, UNIT, Normalisation
-from mi_lib.auditing.pipeline import Pipeline
-from mi_lib.auditing.search import Change, Search, changed_options
-from mi_lib.auditing.statistics_fit import StatisticsFit
+from mi_lib.auditing.preprocessing import alternatives
+from mi_lib.auditing.preprocessing.normalisation import BYTES, CENTRED, UNIT, Normalisation
+from mi_lib.auditing.preprocessing.pipeline import Pipeline
+from mi_lib.auditing.preprocessing.search import Change, Search, changed_options
+from mi_lib.auditing.preprocessing.statistics_fit import StatisticsFit
 from mi_lib.datasets.pictures import Pictures
 from mi_lib.errors import MiLibError
 from mi_lib.inversion import Target

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 
-from mi_lib.auditing.normalisation import Normalisation
-from mi_lib.auditing.pipeline import Pipeline
+from mi_lib.auditing.preprocessing.normalisation import Normalisation
+from mi_lib.auditing.preprocessing.pipeline import Pipeline
 from mi_lib.datasets.pictures import Pictures
 from mi_lib.inversion import Target
 

@@ -6,10 +6,15 @@ import numpy as np
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, Subset
 
-from mi_lib.auditing.augmentation import RandomnessError, same_pixels, steadied
-from mi_lib.auditing.normalisation import Normalisation
-from mi_lib.auditing.split import MOST_BYTES
-from mi_lib.auditing.user_transform import Output, channels_last, output_of, probed_scale
+from mi_lib.auditing.preprocessing.augmentation import RandomnessError, same_pixels, steadied
+from mi_lib.auditing.preprocessing.normalisation import Normalisation
+from mi_lib.auditing.preprocessing.split import MOST_BYTES
+from mi_lib.auditing.preprocessing.user_transform import (
+    Output,
+    channels_last,
+    output_of,
+    probed_scale,
+)
 from mi_lib.datasets import ImageSet
 from mi_lib.datasets.image_set import as_picture
 from mi_lib.datasets.pictures import Picture, Pictures

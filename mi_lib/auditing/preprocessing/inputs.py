@@ -8,15 +8,20 @@ from pathlib import Path
 import numpy as np
 from torch.utils.data import Dataset
 
-from mi_lib.auditing.augmentation import Step
-from mi_lib.auditing.calibration import Calibration, as_stated, calibrate, calibrate_alike
 from mi_lib.auditing.labels import output_labels, output_names, possible_orders
-from mi_lib.auditing.normalisation import Normalisation
-from mi_lib.auditing.pipeline import Pipeline
-from mi_lib.auditing.search import Change, changed_options
-from mi_lib.auditing.split import Split, read_split
-from mi_lib.auditing.torch_dataset import open_dataset
-from mi_lib.auditing.user_transform import Output, UserTransform, workable_transforms
+from mi_lib.auditing.preprocessing.augmentation import Step
+from mi_lib.auditing.preprocessing.calibration import (
+    Calibration,
+    as_stated,
+    calibrate,
+    calibrate_alike,
+)
+from mi_lib.auditing.preprocessing.normalisation import Normalisation
+from mi_lib.auditing.preprocessing.pipeline import Pipeline
+from mi_lib.auditing.preprocessing.search import Change, changed_options
+from mi_lib.auditing.preprocessing.split import Split, read_split
+from mi_lib.auditing.preprocessing.torch_dataset import open_dataset
+from mi_lib.auditing.preprocessing.user_transform import Output, UserTransform, workable_transforms
 from mi_lib.datasets import ImageSet, load_named
 from mi_lib.datasets.depth import levels_of
 from mi_lib.datasets.image_set import missing_labels

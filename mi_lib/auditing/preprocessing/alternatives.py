@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import ExifTags
 
-from mi_lib.auditing.normalisation import UNIT, Normalisation, usual_normalisations
-from mi_lib.auditing.pipeline import TURNS, Pipeline
-from mi_lib.auditing.search import Change
+from mi_lib.auditing.preprocessing.normalisation import UNIT, Normalisation, usual_normalisations
+from mi_lib.auditing.preprocessing.pipeline import TURNS, Pipeline
+from mi_lib.auditing.preprocessing.search import Change
 from mi_lib.datasets.pictures import Pictures
 from mi_lib.datasets.preprocessing import EXIF_TURNS
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mi_lib.auditing.copies import thumbnail
 from mi_lib.auditing.labels import relabelled
-from mi_lib.auditing.pipeline import Pipeline
+from mi_lib.auditing.preprocessing.pipeline import Pipeline
 from mi_lib.datasets import ImageSet
 from mi_lib.datasets.image_set import as_picture
 from mi_lib.datasets.pictures import Picture, Pictures
