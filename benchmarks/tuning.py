@@ -15,6 +15,7 @@ from mi_lib import plots
 from mi_lib.experiments.profiles import SUITES
 from mi_lib.experiments.rows import Row, reconstructions
 from mi_lib.experiments.study import Study
+from mi_lib.experiments.tables import measure
 
 STANDARD, SEED = SUITES["standard"], 100
 
@@ -58,8 +59,9 @@ def helped(study: Study, photographs: bool) -> dict[str, list[Row]]:
     same = {"terms": plus.loss_terms(photographs), "gan": gan}
     gmi = study.attack("gmi", steps=100, **same)
     vmi = study.attack("vmi", together=True, steps=300, batch_size=plus.batch_size, **same)
+    rates = [0.1, 0.02, 0.4] if photographs else [0.1, 0.02, 0.4, 0.005, 0.001]
     return {
-        "gmi, same help": trials(study, gmi, ["learning_rate"], [(0.1,), (0.02,), (0.4,)]),
+        "gmi, same help": trials(study, gmi, ["learning_rate"], [(rate,) for rate in rates]),
         "vmi, same help": trials(study, vmi, ["learning_rate"], [(0.2,), (0.05,)]),
     }
 
@@ -73,6 +75,6 @@ if __name__ == "__main__":
     for kind in sys.argv[1:] or ["digits", "photos"]:
         for name, rows in {"digits": digits, "photos": photos}[kind]().items():
             shown, stem = ("setting", "acc1", "coverage", "fid"), f"tuning {kind} {name}"
-            report([{key: row.measure()[key] for key in shown} for row in rows], stem)
+            report(measure(rows)[list(shown)].to_dict("records"), stem)
             sheets = plots.class_panels(reconstructions(rows, "{setting}"), columns=4)
             sheets.savefig(FOLDER / f"{stem}.png")

@@ -130,8 +130,8 @@ def test_each_patch_mi_plus_setting_takes_effect(settings):
 def test_the_model_never_sees_more_than_a_batch(attack):
     sizes, model = [], Net(classes=30)
     model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
-    assert len(invert(model, attack, batch_size=8, per_class=3, steps=1).images) == 90
-    assert max(sizes) <= 8
+    assert len(invert(model, attack, batch_size=16, per_class=3).images) == 90
+    assert max(sizes) <= 16
 
 
 def test_the_default_attack_needs_no_aux_and_trains_its_prior_once(tmp_path):

@@ -65,6 +65,13 @@ def test_a_folder_without_splits_is_never_its_own_test_set(folders):
     assert (len(trained_on), len(held_out)) == (15, 3) and not trained_on & held_out
 
 
+def test_a_folder_with_a_sets_name_is_never_swapped_for_that_set(folders):
+    Path("my-images").rename("cifar10-2k")
+    assert len(folders.on_images(Path("cifar10-2k")).target.data.load()) == 18
+    with pytest.raises(MiLibError, match="both a named set and a folder"):
+        folders.on_images("cifar10-2k")
+
+
 class Colours(nn.Module):
     """Outputs 1, 3 and 4 are for blue, green and red."""
 

@@ -61,7 +61,7 @@ CIFAR_VIEW = Warp(degrees=45, shift=4 / 32, flip=True)
 ROUGH_VIEW = Warp(degrees=20, area=(0.7, 1.3), ratio=(0.8, 1.25), shift=0.05, erase=0.15)
 # How auxiliary images are varied, so that strokes appear at every angle.
 DRAWING_CROPS = Warp(degrees=90, area=(0.5, 0.5), flip=True)
-# Closer, and shifted so that empty paper appears too.
+# Closer, and shifted so that empty background appears too.
 SPARSE_CROPS = Warp(degrees=180, area=(0.25, 0.5), shift=0.3, flip=True)
 PHOTO_CROPS = Warp(flip=True)
 
@@ -77,7 +77,7 @@ class Crops:
         if aux.background is None:
             self._warp, self._fill, scale = PHOTO_CROPS, None, 1.0
         else:
-            self._warp, self._fill, scale = drawing_warp, aux.paper, 1.5
+            self._warp, self._fill, scale = drawing_warp, aux.background_level, 1.5
         self._images = aux.resized(round(scale * height), round(scale * width), channels).images
 
     def __call__(self, count: int, rng: torch.Generator, device: torch.device) -> Tensor:

@@ -121,13 +121,13 @@ class ImageSet:
 
     @cached_property
     def background(self) -> int | None:
-        """The grey level of the paper if these are drawings, None if they are photographs."""
+        """The grey level of the background if these are drawings, None if they are photographs."""
         sample = self.images[:: max(1, len(self) // 500)]
         level = int(np.bincount(sample.ravel()).argmax())
         return level if np.mean(np.abs(sample.astype(np.int16) - level) <= 16) > 0.45 else None
 
     @property
-    def paper(self) -> float | None:
+    def background_level(self) -> float | None:
         """`background` on the [-1, 1] scale of computation."""
         return None if self.background is None else self.background / 127.5 - 1
 

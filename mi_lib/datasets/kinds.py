@@ -29,7 +29,7 @@ def image_kind(sample: ImageSet | None, stated: str | None = None, channels: int
         return stated
     if sample is None:
         return LIGHT_ON_DARK
-    # Most pixels are paper, and the ink pulls the mean away from it.
+    # Most pixels are background, and the ink pulls the mean away from it.
     pixels = sample.images[:: max(1, len(sample) // 500)]
     return DARK_ON_LIGHT if pixels.mean() < np.median(pixels) else LIGHT_ON_DARK
 

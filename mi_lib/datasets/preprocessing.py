@@ -40,8 +40,8 @@ class Preprocessing:
             black, white = levels.scale if levels else (int(deep.min()), int(deep.max()))
             image = Image.fromarray(to_8_bits(deep, black, white))
         if image.has_transparency_data and self.transparency != "dropped":
-            paper = Image.new("RGBA", image.size, self.transparency)
-            image = Image.alpha_composite(paper, image.convert("RGBA"))
+            backdrop = Image.new("RGBA", image.size, self.transparency)
+            image = Image.alpha_composite(backdrop, image.convert("RGBA"))
         if image.mode not in ("L", "RGB"):
             image = image.convert("RGB")
         orientation = picture.opened.getexif().get(ExifTags.Base.Orientation, 1)

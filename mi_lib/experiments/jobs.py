@@ -110,7 +110,7 @@ class HeldOutAccuracy(Job):
     data: Data
 
     def compute(self, checkpoint: Checkpoint) -> Result:
-        data = self.data.load()
+        data = self.data.load().require_labels()
         return Result({}, metrics.accuracies(class_logits(self.classifier, data), data.labels))
 
 

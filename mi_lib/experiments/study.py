@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from mi_lib.datasets import Data, ImageSet, bundled_auxiliary
+from mi_lib.datasets import CATALOG, Data, ImageSet, bundled_auxiliary
+from mi_lib.datasets.sources import catalog_name
 from mi_lib.errors import MiLibError
 from mi_lib.experiments.given_model import GivenModel
 from mi_lib.experiments.jobs import (
@@ -67,9 +68,9 @@ class Study:
             size: a side, or the height and width. By default the images' own.
             kind: "photographs" or "drawings", if the images should not decide.
         """
-        data = Data(str(train), side=size)
+        data = Data(_data_name(train), side=size)
         images = data.load().require_labels()
-        held_out = Data(str(test or train), "test", side=images.input_shape[1:])
+        held_out = Data(_data_name(test or train), "test", side=images.input_shape[1:])
         if held_out.fingerprint == data.fingerprint:
             data, held_out = replace(data, part="members"), replace(data, part="others")
         elif test and held_out.load().class_names != images.class_names:
@@ -111,6 +112,11 @@ class Study:
         if scale != 1 and "steps" in vars(chosen):
             settings = {"steps": max(2, round(scale * vars(chosen)["steps"]))} | settings
         return make_attack(chosen, **settings)
+
+    def with_attacks(self, *attacks: Attack) -> "Study":
+        """The same study, in which these are what their names stand for."""
+        named = {attack.name: attack for attack in (*self.attacks, *attacks)}
+        return replace(self, attacks=tuple(named.values()))
 
     def job(self, attack: str | Attack) -> Invert:
         chosen = self.attack(attack)
@@ -164,6 +170,11 @@ class Study:
     def _sample(self, split: str) -> Data:
         size = self.target.input_shape[1:]
         return replace(self._split(split), per_class=self.per_class, side=size)
+
+
+def _data_name(source: str | Path) -> str:
+    """How `Data` spells it, for which a bare name is always the named set."""
+    return catalog_name(source) or (f"./{source}" if str(source) in CATALOG else str(source))
 
 
 def _retrained(network: Victim, data: Data, size: tuple[int, int]) -> TrainClassifier:

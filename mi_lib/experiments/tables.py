@@ -80,7 +80,8 @@ def readable(
         ]
         table, labels = pd.concat(marked, ignore_index=True), ["source", *labels]
     table = table.set_index(labels)
-    shown, spaces = {}, table.features.unique()
+    shown: dict[str, pd.Series] = {}
+    spaces = table.features.unique()
     for column in (column for column in columns if column in table):
         cells = table.apply(_cell, axis=1, column=column)
         if column in IN_FEATURES and len(spaces) > 1:

@@ -50,6 +50,7 @@ def recover_image_files(
 ) -> dict[str, Any]:
     """`photos.recover_images` from files to a folder. Returns the summary."""
     # These take a second to import, which is longer than most Gaussian recoveries.
+    from mi_lib.datasets.sources import NAMED
     from mi_lib.instahide.photos.attack import DEFAULT_PRIOR, recover_images
     from mi_lib.plots import GAP_GREY, png_bytes, tile
 
@@ -64,7 +65,7 @@ def recover_image_files(
         "images": len(found.images),
         "epochs": found.epochs,
         "epochs_given": epochs is not None,
-        "prior": Path(prior).name,
+        "prior": Path(prior.removeprefix(NAMED)).name,
         "seed": seed,
         "fit": found.fit,
         "verdict": found.verdict,

@@ -77,7 +77,7 @@ class Attack(Settings, ABC):
     def objective(self, scene: Scene) -> Objective:
         """The sum of the loss terms, for `draw` to minimise."""
         terms = self.loss_terms(photographs=scene.aux.background is None)
-        return Objective(terms, scene.target, scene.aux.paper)
+        return Objective(terms, scene.target, scene.aux.background_level)
 
     def images_a_step(self, classes: int, per_class: int) -> int:
         """Images that take each of its `steps`, over a whole run. The dry run prices these."""

@@ -16,13 +16,13 @@ from mi_lib.settings import Count, Natural, Weight
 class DeepInversion(Attack):
     """Minimise −log p(y | x) + α_f R_feature(x) + α_tv R_TV(x) + α_l2 R_l2(x) over the pixels.
 
-    The weights are tuned for our targets, and apply to norms that are scaled to RMS values.
+    The defaults were tuned on a ResNet-18 of digits. R_TV and R_l2 are scaled to RMS values.
     """
 
     name = "deepinversion"
     steps: Count = 300
     batch_size: Count = 50
-    learning_rate: Weight = 0.7  # falls to 0 along a cosine
+    learning_rate: Weight = 1.0  # falls to 0 along a cosine
     jitter: Natural = 2  # the largest random shift, in pixels
     statistics_weight: Weight = 0.1
     total_variation_weight: Weight = 2.0

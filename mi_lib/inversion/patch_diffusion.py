@@ -72,7 +72,7 @@ class PatchDiffusion(Attack):
             elif isinstance(term, Identity) and not scene.target.has_statistics:
                 term = replace(term, logit_weight=0.0)  # unchecked, it draws caricatures
             terms.append(term)
-        return Objective(terms, scene.target, scene.aux.paper)
+        return Objective(terms, scene.target, scene.aux.background_level)
 
     def priors(self, aux: Data | ImageSet, shape: tuple[int, int, int]) -> list[Job]:
         return [TrainDenoiser(aux, shape[0], self.prior)]
@@ -82,7 +82,7 @@ class PatchDiffusion(Attack):
 
     def trajectory(self, scene: Scene, labels: Tensor, rng: torch.Generator) -> Iterator[Tensor]:
         """The denoised images at each noise level, and then the finished ones."""
-        target, device, background = scene.target, labels.device, scene.aux.paper
+        target, device, background = scene.target, labels.device, scene.aux.background_level
         channels, *size = target.input_shape
         denoiser = TrainDenoiser(scene.aux, channels, self.prior).denoiser(device)
         kind = PHOTOGRAPHS if background is None else DRAWINGS

@@ -56,6 +56,3 @@ def accuracies(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
         "acc5": float(np.mean(rank <= 5)) if logits.shape[1] > 5 else np.nan,
         "confidence": float(softmax(logits, axis=1)[intended].mean()),
     }
-
-
-share = wilson_interval

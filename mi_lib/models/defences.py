@@ -80,7 +80,7 @@ class TrainPrivately(TrainClassifier):
         from opacus.optimizers import DPOptimizer
 
         device, rng, schedule = default_device(), random_stream(self.seed), self.schedule
-        model, data = self._build(rng).to(device), self.data.load().resized(*self.input_shape[1:])
+        model, data = self._build(rng).to(device), self._images()
         for module in model.modules():
             if isinstance(module, nn.ReLU):
                 module.inplace = False  # it would overwrite what Opacus's hooks need

@@ -132,12 +132,15 @@ class TrainClassifier(Job):
                 norm=self.norm,
             )
 
+    def _images(self) -> ImageSet:
+        return self.data.load().require_labels().resized(*self.input_shape[1:])
+
     def loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return F.cross_entropy(logits, labels)
 
     def compute(self, checkpoint: Checkpoint) -> Result:
         rng = random_stream(self.seed)
-        model, data = self._build(rng), self.data.load().resized(*self.input_shape[1:])
+        model, data = self._build(rng), self._images()
         losses = fit(
             model, data, self.schedule, rng, checkpoint, f"training {self.name}", self.loss
         )

@@ -11,10 +11,13 @@ from mi_lib.models import PAPER_SCHEDULES, Schedule, TrainClassifier
 from mi_lib.models.gan import DCGAN
 
 
+def _classifier(data: str, architecture: str = "resnet18") -> TrainClassifier:
+    schedule = PAPER_SCHEDULES[data]
+    return TrainClassifier(data=Data(data), architecture=architecture, schedule=schedule)
+
+
 def _study(data: str, aux: str, photographs: bool = False) -> Study:
-    target = TrainClassifier(
-        data=Data(data), architecture="resnet18", schedule=PAPER_SCHEDULES[data]
-    )
+    target = _classifier(data)
     fifty_epochs = 50 * CATALOG[aux].outline.images // 256
     gan = DCGAN(steps=fifty_epochs, batch_size=256, width=128, learning_rate=2e-4)
     return Study(
@@ -43,7 +46,7 @@ SUITE = Suite(
         "letters": _study("emnist-letters", "seri95"),
     },
     photos=PHOTOS,
-    architectures=tuple(replace(PHOTOS.target, architecture=name) for name in OTHER_ARCHITECTURES),
+    architectures=tuple(_classifier("cifar10", name) for name in OTHER_ARCHITECTURES),
     undefended=DIGITS,
     curve_steps=(1000, 3000, 8000, 24_000),
     # The paper does not give its DP-SGD schedule, so this one is ours.

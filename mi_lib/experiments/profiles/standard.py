@@ -47,6 +47,12 @@ DIGIT_TARGET = classifier(MNIST, "resnet18", 0.25, epochs=2)
 LETTER_TARGET = classifier(Data("emnist-letters-a-l"), "resnet18", 0.25, epochs=8)
 DIGITS = _study(DIGIT_TARGET, 2, "hangul-fonts", HANDWRITING_PATCH_MI_PLUS)
 PHOTOS = _study(classifier(CIFAR, "resnet18", 0.25, 5), 4, "cifar100-20k", PHOTO_PATCH_MI_PLUS)
+# benchmarks/tuning.py chose these, on another target.
+PHOTOS = PHOTOS.with_attacks(
+    PHOTOS.attack("gmi", learning_rate=0.03),
+    PHOTOS.attack("vmi", learning_rate=0.02),
+    PHOTOS.attack("deepinversion", learning_rate=0.5, total_variation_weight=5.0),
+)
 
 SUITE = Suite(
     handwriting={

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mi_lib.datasets import ImageSet, load
+from mi_lib.datasets.sources import NAMED
 from mi_lib.errors import MiLibError, require_count
 from mi_lib.instahide.arrays import Floats, Integers, blocks, checked_rows, root_mean_square
 from mi_lib.instahide.photos.clustering import choose_epochs, class_samples, cluster_slots
@@ -29,7 +30,7 @@ from mi_lib.instahide.photos.signs import signed_images
 from mi_lib.instahide.photos.similarity import FeatureSpace, similarity_features
 from mi_lib.progress import progress
 
-DEFAULT_PRIOR = "cifar10-2k"
+DEFAULT_PRIOR = f"{NAMED}cifar10-2k"
 PRIOR_IMAGES = 2_000
 PRIOR_VALUES = 50_000_000
 MAX_ENCODINGS = 125_000
