@@ -12,7 +12,7 @@ from mi_lib.experiments import start
 
 GOAL = 0.99
 # The paper's Patch-MI pays for each class in full; notebook 06 has its curve.
-ATTACKS = ("bmi", "gmi", "vmi", "deepinversion", "patch-mi-plus", "patch-diffusion")
+ATTACKS = ("bmi", "gmi", "vmi", "patch-mi-plus", "patch-diffusion")
 
 
 def main() -> None:
@@ -36,7 +36,7 @@ def main() -> None:
         reached.append({**best[keep], "reached": bool(len(good))})
     for panel in axes[0]:
         panel.axhline(GOAL, color="grey", linestyle=":")
-    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.suptitle(f"{study.target.name} on {study.target.data.name}; profile quick, seed 0")
     figure.savefig(FOLDER / "cost.png", dpi=90)
     report(reached, "cost_to_99_percent")

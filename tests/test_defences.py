@@ -7,7 +7,7 @@ from scipy.special import comb, logsumexp
 
 from mi_lib import MiLibError
 from mi_lib.datasets import Data
-from mi_lib.experiments.jobs import Invert, MemberTests
+from mi_lib.experiments.jobs import Invert, MembershipInference
 from mi_lib.inversion import BMI, Target
 from mi_lib.models import ARCHITECTURES, Schedule, TrainClassifier, defences
 from mi_lib.models.defences import TrainFolded, TrainPrivately, TrainSmoothed
@@ -96,6 +96,6 @@ def test_smoothing_settles_at_the_smoothed_confidence_and_memorising_shows_in_th
     assert confidence == pytest.approx(0.7 + 0.3 / 10, abs=0.08)
 
     attack = Invert(plain, plain.data, BMI(steps=1), per_class=1, seed=0)
-    scores = MemberTests(attack, Data("mnist-12k", "test", 30)).result().info["scores"]
+    scores = MembershipInference(attack, Data("mnist-12k", "test", 30)).result().info["scores"]
     assert scores["loss_auc_low"] > 0.6
     assert scores["nearness_auc_low"] < 0.5 < scores["nearness_auc_high"]  # noise copies no one
