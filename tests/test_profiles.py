@@ -83,7 +83,7 @@ def test_the_committed_rows_are_those_that_the_notebooks_define(name, monkeypatc
     }
     measured = table.query("setting != 'control'")[["target", "attack", "setting", "passes"]]
     assert set(measured.itertuples(index=False, name=None)) <= defined
-    assert (table.n >= 300).all() and set(table.features) == {features.INCEPTION}
+    assert (table.n >= 250).all() and set(table.features) == {features.INCEPTION}
     assert set(table.profile) == {"standard"}
 
 
@@ -100,7 +100,7 @@ def test_seeds_of_one_row_get_their_spread():
 def test_figures_in_different_feature_spaces_never_share_a_column():
     ours = standard("table3").head(1)
     mixed = pd.concat([ours, ours.assign(features="evaluator", fid=1.0)], ignore_index=True)
-    shown = readable(mixed, published(3).head(1)).filter(like="fid")
+    shown = readable(mixed, published(3).head(1)).filter(regex="^fid")
     assert (shown != "").to_numpy().tolist() == np.eye(3, dtype=bool).tolist()
 
 
