@@ -33,7 +33,7 @@ class Settings:
 def _checkers(kind: type[Settings]) -> dict[str, TypeAdapter[Any]]:
     hints = get_type_hints(kind, include_extras=True)
     # Inside a tuple, because pydantic takes no configuration for a bare dataclass.
-    return {f.name: TypeAdapter(tuple[hints[f.name]], config=STRICT) for f in fields(kind)}  # type: ignore[name-defined]
+    return {f.name: TypeAdapter(tuple[hints[f.name]], config=STRICT) for f in fields(kind)}  # type: ignore[name-defined, valid-type]
 
 
 def added_later(default: Any) -> Any:
