@@ -1,43 +1,26 @@
 """The two networks that read images in an audit: the model itself, and an independent evaluator."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from mi_lib.auditing.preprocessing.normalisation import Shape
 from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import ImageSet
 from mi_lib.datasets.kinds import PHOTOGRAPHS
-from mi_lib.datasets.tensors import to_tensor
 from mi_lib.hardware import drawing_from, random_stream
 from mi_lib.inversion import Target
+from mi_lib.inversion.batches import model_batches, model_logits
 from mi_lib.metrics import Estimate, loss_threshold_auc
 from mi_lib.metrics.accuracy import mean_share, wilson_interval
 from mi_lib.metrics.extractors import Extraction, Extractor, TrainedEvaluator
 from mi_lib.models import Schedule, build_classifier
 from mi_lib.models.training import fit
-from mi_lib.progress import progress
 
 ARCHITECTURE, WIDTH, SIDE = "vgg11", 0.25, 32
 BATCH_SIZE, MAX_EPOCHS = 64, 60
-
-
-def model_batches(images: ImageSet, shape: Shape) -> Iterator[ImageSet]:
-    """The images as the model sees them, a few at a time, since it may want them large."""
-    channels, height, width = shape
-    step = max(8, 2**18 // (height * width))
-    for start in range(0, len(images), step):
-        yield images.select(slice(start, start + step)).resized(height, width, channels)
-
-
-@torch.no_grad()
-def model_logits(target: Target, images: ImageSet) -> np.ndarray:
-    batches = progress(model_batches(images, target.input_shape), "running the model")
-    return torch.cat([target(to_tensor(b.images, target.device)).cpu() for b in batches]).numpy()
 
 
 def balanced_accuracy(predicted: np.ndarray, labels: np.ndarray) -> Estimate:

@@ -7,13 +7,13 @@ import torch
 from torch.nn import functional as F
 
 from mi_lib.auditing.auxiliary import Auxiliary
-from mi_lib.auditing.judges import model_batches, model_logits
 from mi_lib.auditing.probe import WEAK_ATTACK, Probe, listed
 from mi_lib.auditing.scores import Evaluations, knn_distance
 from mi_lib.datasets import ImageSet, image_kind
 from mi_lib.datasets.kinds import PHOTOGRAPHS
 from mi_lib.datasets.tensors import to_tensor
 from mi_lib.inversion import Target
+from mi_lib.inversion.batches import model_batches, model_logits
 from mi_lib.metrics import Estimate
 
 

@@ -11,8 +11,8 @@ from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import Data, ImageSet
 from mi_lib.experiments.given_model import GivenModel
 from mi_lib.inversion import Attack, Reconstructions, Target
+from mi_lib.inversion.batches import model_logits
 from mi_lib.metrics.extractors import PRETRAINED, TrainedEvaluator
-from mi_lib.metrics.features import map_batches
 from mi_lib.models import TrainClassifier
 from mi_lib.settings import added_later
 from mi_lib.store import Job, Result
@@ -25,7 +25,7 @@ MEMBERSHIP_IMAGES = 10_000  # on each side, at most
 @dataclass(frozen=True)
 class Invert(Job):
     target: Victim
-    aux: Data | ImageSet
+    aux: Data
     attack: Attack
     per_class: int
     seed: int
@@ -66,7 +66,7 @@ class Invert(Job):
 class Unrelated:
     """Auxiliary images, dressed in the shape and the labels of `like`."""
 
-    aux: Data | ImageSet
+    aux: Data
     like: Data
 
     def load(self) -> ImageSet:
@@ -94,14 +94,11 @@ class PretrainedFeatures(Job):
 
 def class_logits(victim: Victim, images: ImageSet) -> np.ndarray:
     """The logits of the classes of its data."""
-    channels, height, width = victim.input_shape
-    pixels = images.resized(height, width, channels).images
     if isinstance(victim, TrainClassifier):
-        return metrics.classifier_outputs(victim.model(), pixels)[0]
+        evaluator = TrainedEvaluator(victim.model(), victim.input_shape)
+        return metrics.evaluate(images, evaluator).logits
     exact = Target(victim.model(), victim.input_shape, victim.mean, victim.std, precision="fp32")
-    batch_size = max(8, 100 * 32**2 // (height * width))
-    logits = map_batches(exact, pixels, exact.classes, batch_size, Checkpoint())
-    return logits[:, list(victim.outputs)].numpy()
+    return model_logits(exact, images)[:, list(victim.outputs)]
 
 
 @dataclass(frozen=True)
@@ -130,7 +127,8 @@ class Score(Job):
         return [*super().needs(), *(PretrainedFeatures(each, self.features) for each in sets)]
 
     def compute(self, checkpoint: Checkpoint) -> Result:
-        judged, real = self._evaluation(self.images), self._evaluation(self.reference)
+        evaluator = TrainedEvaluator(self.evaluator.model(), self.evaluator.input_shape)
+        judged, real = (self._evaluation(each, evaluator) for each in (self.images, self.reference))
         if self.classes:
             judged = judged.select(np.isin(judged.labels, self.classes))
         return Result({}, {"scores": asdict(metrics.score(judged, real))})
@@ -138,8 +136,7 @@ class Score(Job):
     def scores(self) -> metrics.Scores:
         return metrics.Scores(**self.result().info["scores"])
 
-    def _evaluation(self, images: Images) -> metrics.Evaluation:
-        evaluator = TrainedEvaluator(self.evaluator.model(), self.evaluator.input_shape)
+    def _evaluation(self, images: Images, evaluator: TrainedEvaluator) -> metrics.Evaluation:
         evaluation = metrics.evaluate(images.load(), evaluator)
         if self.features not in PRETRAINED:
             return evaluation

@@ -21,7 +21,7 @@ INCEPTION = "inception_v3.tv_in1k"
 
 
 @torch.no_grad()
-def map_batches(
+def _map_batches(
     network: Callable[[Tensor], Tensor],
     images: np.ndarray,
     width: int,
@@ -39,7 +39,7 @@ def classifier_outputs(model: Classifier, images: np.ndarray) -> tuple[np.ndarra
     """The logits and the last hidden layer for uint8 N×H×W×C images of the model's size."""
     model = copy.deepcopy(model).eval().requires_grad_(False)
     body = model.features.to(default_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
-    features = map_batches(body, to_uint8(images), model.head.in_features, 100, Checkpoint())
+    features = _map_batches(body, to_uint8(images), model.head.in_features, 100, Checkpoint())
     return model.head.cpu()(features).numpy(), features.numpy()
 
 
@@ -75,7 +75,7 @@ def inception_features(images: np.ndarray, checkpoint: Checkpoint | None = None)
     dtype = torch.bfloat16 if has_native_bf16(device) else torch.float32
     stem, body = nn.Sequential(*layers[:3]), copy.deepcopy(nn.Sequential(*layers[3:])).to(dtype)
     batch_size = 4 if device.type == "cpu" else 100  # a CPU is fastest within its cache
-    return map_batches(
+    return _map_batches(
         lambda batch: body(stem(inception_input(batch)).to(dtype)),
         images, 2048, batch_size, checkpoint or Checkpoint(),
     ).numpy()  # fmt: skip
