@@ -14,7 +14,7 @@ from mi_lib import MiLibError
 from mi_lib.datasets import load
 from mi_lib.datasets.augment import Warp
 from mi_lib.datasets.tensors import to_tensor
-from mi_lib.inversion import ATTACKS, BMI, Target
+from mi_lib.inversion import ATTACKS, BMI, Target, make_attack
 from mi_lib.inversion.attack import balanced_labels
 from mi_lib.inversion.losses import Term
 from mi_lib.inversion.vmi import GaussianMixture
@@ -45,9 +45,12 @@ class Net(nn.Module):
         return self.head(self.body(x).view(-1, 64))
 
 
+def tiny(attack):
+    return TINY.get(attack, {}) | ({"steps": 2} if hasattr(ATTACKS[attack], "steps") else {})
+
+
 def invert(model, attack, shape=(1, 16, 16), **options):
-    defaults = {"aux": AUX[shape[0]], "per_class": 5, "batch_size": 7, **TINY.get(attack, {})}
-    defaults |= {"steps": 2} if hasattr(ATTACKS[attack], "steps") else {}
+    defaults = {"aux": AUX[shape[0]], "per_class": 5, "batch_size": 7, **tiny(attack)}
     return mi_lib.invert(model, shape, attack=attack, **defaults | options)
 
 
@@ -130,8 +133,11 @@ def test_each_patch_mi_plus_setting_takes_effect(settings):
 def test_the_model_never_sees_more_than_a_batch(attack):
     sizes, model = [], Net(classes=30)
     model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
-    assert len(invert(model, attack, batch_size=16, per_class=3).images) == 90
-    assert max(sizes) <= 16
+    target = Target(model, (1, 16, 16))
+    sizes.clear()  # of the target's own probe, whose size is fixed
+    chosen = make_attack(attack, **tiny(attack) | {"batch_size": 8})
+    assert len(chosen(target, AUX[1], per_class=3).images) == 90
+    assert max(sizes) <= 8
 
 
 def test_the_default_attack_needs_no_aux_and_trains_its_prior_once(tmp_path):
