@@ -28,6 +28,8 @@ def save_picture(path, picture, **options):
         ("mnist-12k", "test", (2_000, 28, 28, 1), True),
         ("cifar10-2k", "train", (1_500, 32, 32, 3), False),
         ("cifar10-2k", "test", (500, 32, 32, 3), False),
+        ("orl-faces-small", "train", (280, 48, 40, 1), False),
+        ("orl-faces-small", "test", (120, 48, 40, 1), False),
         ("hangul-fonts", "train", (5_000, 48, 48, 1), True),
     ],
 )

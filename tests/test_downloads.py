@@ -16,7 +16,7 @@ from PIL import Image
 from torchvision import datasets
 
 from mi_lib import MiLibError
-from mi_lib.datasets import load
+from mi_lib.datasets import load, photo_downloads
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (26, 28, 28), np.uint8)
 
@@ -142,3 +142,57 @@ def test_omniglot_is_white_on_black_without_latin(server, monkeypatch):
     data = load("omniglot")
     assert data.class_names == ("Tibetan/one",)
     assert np.array_equal(data.images[..., 0], 255 - IMAGES[:1])
+
+
+def flat_picture(level, form, size=(12, 9)):
+    file = io.BytesIO()
+    Image.new("L", size, level).save(file, form)
+    return file.getvalue()
+
+
+def serve(server, monkeypatch, name, members):
+    archive = photo_downloads.archive_name(name)
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w:gz") as tar:
+        for member, data in members.items():
+            info = tarfile.TarInfo(member)
+            info.size = len(data)
+            tar.addfile(info, io.BytesIO(data))
+    server.files[archive] = zipped(members) if archive.endswith(".zip") else file.getvalue()
+    monkeypatch.setitem(photo_downloads.URLS, name, server.url + archive)
+
+
+def test_orl_keeps_each_persons_last_three_for_testing(server, monkeypatch):
+    members = {
+        f"s{person}/{shot}.pgm": flat_picture(10 * person + shot, "ppm")
+        for person in (10, 2)
+        for shot in range(1, 11)
+    }
+    serve(server, monkeypatch, "orl-faces", members | {"README": b"credit"})
+    train, test = load("orl-faces"), load("orl-faces", "test")
+    assert train.class_names == ("s02", "s10")
+    assert train.images[:, 0, 0, 0].tolist() == [*range(21, 28), *range(101, 108)]
+    assert test.images[:, 0, 0, 0].tolist() == [28, 29, 30, 108, 109, 110]
+
+
+@pytest.mark.parametrize("name", ["clothing", "flowers"])
+def test_photographs_are_cut_into_two_halves_that_share_nothing(server, monkeypatch, name):
+    members = {
+        f"top/{split}/{kind}/{index}.jpg": flat_picture(first + 50 * part + 10 * index, "jpeg")
+        for kind, first in [("b", 100), ("a", 0)]
+        for part, split in enumerate(["train", "test"])
+        for index in range(4)
+    }
+    serve(server, monkeypatch, name, members | {"top/LICENSE.txt": b"credit"})
+    halves = load(name), load(name, "test")
+    assert all(half.images.shape == (8, 192, 192, 3) for half in halves)
+    assert all((half.labels == (half.images[:, 0, 0, 0] > 90)).all() for half in halves)
+    assert all(np.bincount(half.labels).tolist() == [4, 4] for half in halves)
+    assert len({level for half in halves for level in half.images[:, 0, 0, 0]}) == 16
+
+
+def test_a_cut_off_archive_of_photographs_names_the_manual_route(server, monkeypatch):
+    serve(server, monkeypatch, "flowers", {"top/a/1.jpg": flat_picture(0, "jpeg")})
+    server.files["flower_photos.tgz"] = server.files["flower_photos.tgz"][:150]
+    with pytest.raises(MiLibError, match=r"flower_photos\.tgz by hand into"):
+        load("flowers")

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from mi_lib.datasets import downloads, hangul, readers
+from mi_lib.datasets import downloads, hangul, photo_downloads, readers
 from mi_lib.datasets.image_set import ImageSet
 from mi_lib.datasets.layout import stamp, visible_files
 from mi_lib.errors import MiLibError, choose
@@ -49,6 +49,10 @@ def _official(name: str, fetch: downloads.Fetch, *archives: str) -> Callable[[],
     return partial(downloads.download, name, fetch, archives)
 
 
+def _archived(name: str, fetch: downloads.Fetch) -> Callable[[], downloads.Splits]:
+    return _official(name, fetch, photo_downloads.archive_name(name))
+
+
 def _letters_a_to_l() -> downloads.Splits:
     letters = load_named("emnist-letters", "test").only_classes(string.ascii_uppercase[:12])
     return {"train": letters.first_per_class(650), "test": letters.first_per_class(150, skip=650)}
@@ -68,6 +72,7 @@ CATALOG = {
     "hangul-fonts": Entry(
         "Bundled: Hangul rendered in four Nanum faces", Outline(5000, 1250, 1), splits=("train",)
     ),
+    "orl-faces-small": Entry("Bundled: orl-faces shrunk to 48×40", Outline(280, 40, 1)),
     "cifar10-2k-grey": Entry(
         "Bundled: cifar10-2k in grey",
         Outline(1500, 10, 1),
@@ -122,6 +127,21 @@ CATALOG = {
             "omniglot-py/images_evaluation.zip",
         ),
         splits=("train",),
+    ),
+    "orl-faces": Entry(
+        "40 people (Olivetti Research Laboratory; Samaria and Harter, 1994)",
+        Outline(280, 40, 1),
+        _archived("orl-faces", photo_downloads.fetch_orl_faces),
+    ),
+    "clothing": Entry(
+        "Up to 200 of each garment of Grigorev's clothing-dataset-small (CC0)",
+        Outline(943, 10, 3),
+        _archived("clothing", photo_downloads.fetch_clothing),
+    ),
+    "flowers": Entry(
+        "420 of each flower of TensorFlow's flower_photos (CC BY 2.0)",
+        Outline(1050, 5, 3),
+        _archived("flowers", photo_downloads.fetch_flowers),
     ),
     "seri95": Entry(
         "Handwritten Hangul (Kim and Xie, 2015), from github.com/callee2006/HangulDB",
