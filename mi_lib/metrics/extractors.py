@@ -9,8 +9,17 @@ from sklearn.preprocessing import normalize
 
 from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import ImageSet
-from mi_lib.metrics.features import INCEPTION, classifier_outputs, inception_features
+from mi_lib.metrics.features import (
+    INCEPTION,
+    backbone_features,
+    classifier_outputs,
+    inception_features,
+    load_backbone,
+)
 from mi_lib.models import Classifier
+from mi_lib.models.pretrained import HUB
+
+DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 
 
 class Extraction(NamedTuple):
@@ -56,4 +65,21 @@ class Inception(Extractor):
         return Extraction(inception_features(images.images, checkpoint), None)
 
 
-PRETRAINED: dict[str, Extractor] = {"inception": Inception()}
+@dataclass(frozen=True)
+class FrozenNetwork(Extractor):
+    """The unit-length features of a pretrained timm network."""
+
+    name: str = DINOV2
+    side: int = 112
+
+    @property
+    def space(self) -> str:
+        return f"{self.name.removeprefix(HUB)} at {self.side} px"
+
+    def __call__(self, images: ImageSet, checkpoint: Checkpoint | None = None) -> Extraction:
+        backbone = load_backbone(self.name, self.side)
+        features = backbone_features(backbone, self.side, images.images, checkpoint)
+        return Extraction(normalize(features), None)
+
+
+PRETRAINED: dict[str, Extractor] = {"inception": Inception(), "dinov2": FrozenNetwork()}

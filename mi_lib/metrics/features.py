@@ -1,8 +1,8 @@
-"""Feature networks: Inception-v3, or the evaluator's own last hidden layer."""
+"""Feature networks: Inception-v3, any frozen timm network, or the evaluator's last hidden layer."""
 
 import copy
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import torch
@@ -14,8 +14,9 @@ from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import to_uint8
 from mi_lib.datasets.tensors import to_tensor
 from mi_lib.errors import MiLibError
-from mi_lib.hardware import default_device, has_native_bf16
+from mi_lib.hardware import autocast, default_device, has_native_bf16
 from mi_lib.models import Classifier
+from mi_lib.models.pretrained import Backbone
 
 INCEPTION = "inception_v3.tv_in1k"
 
@@ -41,6 +42,27 @@ def classifier_outputs(model: Classifier, images: np.ndarray) -> tuple[np.ndarra
     body = model.features.to(default_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
     features = _map_batches(body, to_uint8(images), model.head.in_features, 100, Checkpoint())
     return model.head.cpu()(features).numpy(), features.numpy()
+
+
+@lru_cache(maxsize=2)
+def load_backbone(name: str, side: int) -> Backbone:
+    return Backbone(name, (side, side)).eval().requires_grad_(False)
+
+
+def backbone_features(
+    backbone: Backbone, side: int, images: np.ndarray, checkpoint: Checkpoint | None = None
+) -> np.ndarray:
+    """The features of uint8 N×H×W×C images of any size, shown at `side` pixels."""
+    device = default_device()
+    backbone.to(device)
+
+    def features(batch: Tensor) -> Tensor:
+        shown = F.interpolate(batch, (side, side), mode="bilinear", antialias=True)
+        with autocast(device):
+            return backbone(shown).float()
+
+    batch_size, loop = 16 if device.type == "cpu" else 200, checkpoint or Checkpoint()
+    return _map_batches(features, to_uint8(images), backbone.width, batch_size, loop).numpy()
 
 
 def inception_input(batch: Tensor) -> Tensor:

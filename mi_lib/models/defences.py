@@ -14,7 +14,8 @@ from mi_lib.datasets.tensors import to_tensor
 from mi_lib.errors import MiLibError
 from mi_lib.hardware import default_device, random_stream
 from mi_lib.models.classifiers import Classifier
-from mi_lib.models.training import TrainClassifier, crop_and_flip
+from mi_lib.models.pretrained import is_pretrained
+from mi_lib.models.training import TrainClassifier
 from mi_lib.store import Job, Result
 
 CHUNK = 64  # per-image gradients held at once; the batch itself may be far larger
@@ -40,7 +41,7 @@ class TrainFolded(TrainClassifier):
     def _plain(self) -> TrainClassifier:
         return TrainClassifier(**{field.name: getattr(self, field.name) for field in fields(self)})
 
-    def _build(self, rng: torch.Generator) -> Classifier:
+    def _build(self, rng: torch.Generator, pretrained: bool = False) -> Classifier:
         return replace(self._plain(), norm="none")._build(rng)
 
     def compute(self, checkpoint: Checkpoint) -> Result:
@@ -68,8 +69,11 @@ class TrainPrivately(TrainClassifier):
     norm: str = "group"
 
     def __post_init__(self) -> None:
-        if self.norm == "batch":
-            raise MiLibError("BatchNorm mixes images, which voids DP-SGD. Use norm='group'.")
+        if (self.norm == "batch" or is_pretrained(self.architecture)) and not self.frozen:
+            raise MiLibError(
+                "BatchNorm mixes images, which voids DP-SGD. Use norm='group', or with a "
+                "pretrained network frozen=True."
+            )
         if not (0 < self.epsilon < math.inf and 0 < self.delta < 1 and 0 < self.clip < math.inf):
             raise MiLibError("epsilon and clip must be positive, and delta between 0 and 1.")
 
@@ -80,7 +84,7 @@ class TrainPrivately(TrainClassifier):
         from opacus.optimizers import DPOptimizer
 
         device, rng, schedule = default_device(), random_stream(self.seed), self.schedule
-        model, data = self._build(rng).to(device), self._images()
+        model, data = self._initial(rng).to(device).train(), self._images()
         for module in model.modules():
             if isinstance(module, nn.ReLU):
                 module.inplace = False  # it would overwrite what Opacus's hooks need
@@ -94,15 +98,13 @@ class TrainPrivately(TrainClassifier):
                 target_epsilon=self.epsilon, target_delta=self.delta, sample_rate=rate, steps=steps
             )
             optimiser = DPOptimizer(
-                torch.optim.SGD(
-                    model.parameters(), momentum=0.9, weight_decay=schedule.weight_decay
-                ),
+                schedule.optimiser_for(model),
                 noise_multiplier=sigma,
                 max_grad_norm=self.clip,
                 expected_batch_size=len(data) // batches,
                 generator=noise,
             )
-            per_image, accountant = GradSampleModule(model), RDPAccountant()
+            per_image, accountant = GradSampleModule(model, strict=False), RDPAccountant()
             optimiser.attach_step_hook(accountant.get_optimizer_hook_fn(rate))
             state = model, optimiser, accountant, rng, noise
             for step in checkpoint.steps(steps, f"DP-SGD at ε = {self.epsilon:g}", *state):
@@ -111,8 +113,7 @@ class TrainPrivately(TrainClassifier):
                 drawn = (torch.rand(len(data), generator=rng) < rate).nonzero().flatten()
                 chunks = drawn.split(CHUNK)
                 for index, rows in enumerate(chunks, start=1):
-                    images = to_tensor(data.images[rows.numpy()], device)
-                    images = crop_and_flip(images, rng) if schedule.crop_and_flip else images
+                    images = schedule.augmented(to_tensor(data.images[rows.numpy()], device), rng)
                     # Opacus computes wrong gradients for convolutions in channels-last memory.
                     images = images.clone(memory_format=torch.contiguous_format)
                     labels = torch.tensor(data.labels[rows.numpy()], device=device)
