@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from mi_lib.files import atomic_path
 from mi_lib.progress import progress
 
 SAVE_EVERY_SECONDS = 30.0
+# For the running loop: each complaint of `require_finite`, and the sum of the values behind it.
+_unchecked: ContextVar[dict[str, torch.Tensor] | None] = ContextVar("unchecked", default=None)
 
 
 class Checkpoint:
@@ -28,6 +31,7 @@ class Checkpoint:
                 logging.getLogger("mi_lib").warning(f"{path} is damaged, so its job starts again.")
         self._to_resume: Any = saved["loops"]
         self._running: list[dict[str, Any]] = []
+        self._sums: dict[str, torch.Tensor] = {}
         self._last_save = time.monotonic()
         self._started = self._last_save - float(saved["seconds"])  # type: ignore[arg-type]
 
@@ -51,14 +55,25 @@ class Checkpoint:
                 _restore(part, value)
         remaining = range(loop["next"], count)
         self._running.append(loop)
+        outer = _unchecked.get()
+        _unchecked.set(self._sums)
         try:
             for step in progress(remaining, label) if count > 1 else remaining:
                 yield step
                 loop["next"] = step + 1
                 if time.monotonic() - self._last_save >= SAVE_EVERY_SECONDS:
+                    self._check_sums()
                     self._save()
+            self._check_sums()
         finally:
             self._running.pop()
+            _unchecked.set(outer)
+
+    def _check_sums(self) -> None:
+        complaints = [text for text, total in self._sums.items() if not total.isfinite()]
+        self._sums.clear()
+        if complaints:
+            raise MiLibError(complaints[0])
 
     def _save(self) -> None:
         if self._path:
@@ -87,6 +102,15 @@ def _restore(part: Any, value: Any) -> None:
 
 
 def require_finite(value: torch.Tensor, what: str, advice: str = "Lower the learning rate") -> None:
-    """Stop a diverged run before its state is saved or its junk is scored."""
-    if not torch.isfinite(value).all():
-        raise MiLibError(f"{what} diverged to NaN or infinity. {advice}, and run it again.")
+    """Stop a diverged run before its state is saved or its junk is scored.
+
+    Reading a value makes the host wait for a GPU. So inside `Checkpoint.steps` such values are
+    only summed, and the sum is read before each save and at the end of the loop.
+    """
+    complaint = f"{what} diverged to NaN or infinity. {advice}, and run it again."
+    sums = _unchecked.get()
+    if sums is not None and not value.is_cpu:
+        total = value.detach().sum() if value.dim() else value.detach()
+        sums[complaint] = total + sums.get(complaint, 0)
+    elif not torch.isfinite(value).all():
+        raise MiLibError(complaint)

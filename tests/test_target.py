@@ -227,3 +227,76 @@ def test_a_pruned_model_works():
 def test_a_wrong_description_names_its_cause(model, options, message):
     with pytest.raises(MiLibError, match=message):
         Target(model, **{"input_shape": SHAPE, **options})
+
+
+class Backwards(torch.autograd.Function):
+    """The right values, and in bf16 a gradient that is of no use."""
+
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient.flip(2, 3) if gradient.dtype == torch.bfloat16 else gradient
+
+
+def chaotic(self, x):
+    """A faint, fast ripple: rounding moves the gradient a long way, and hardly the values."""
+    return self.plain(x + torch.sin(2000 * x) / 3000)
+
+
+def test_a_chaotic_gradient_that_still_leads_uphill_keeps_bf16():
+    model = settled(lambda: Small(chaotic))
+    target = Target(model, SHAPE, MEAN, STD, precision="bf16")
+    logit_error, gradient_error, *_ = errors_against_the_plain_model(model, target)
+    assert "bf16" in target.speedups
+    assert logit_error < 0.02 and gradient_error > 0.4
+
+
+def test_right_logits_with_a_useless_gradient_lose_bf16():
+    model = settled(lambda: Small(lambda self, x: self.plain(Backwards.apply(x))))
+    assert Target(model, SHAPE, precision="bf16").speedups == ["fold", "channels_last"]
+
+
+def test_tf32_is_off_while_speedups_are_judged_and_only_then(monkeypatch):
+    convolve = nn.functional.conv2d
+
+    def as_cudnn(x, weight, *rest):  # much coarser than TF32, so that a small model feels it
+        if torch.backends.cudnn.conv.fp32_precision == "tf32":
+            weight = (weight * 30).round() / 30
+        return convolve(x, weight, *rest)
+
+    model = settled(Small)
+    monkeypatch.setattr(nn.functional, "conv2d", as_cudnn)
+    assert Target(model, SHAPE, precision="fp32").speedups == ["fold", "channels_last"]
+    assert torch.backends.cudnn.conv.fp32_precision == "tf32" and torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.parametrize(
+    ("make", "takes"),
+    [
+        (MODELS["timm"], True),
+        (
+            lambda: timm.create_model(
+                "test_vit", num_classes=4, img_size=32, dynamic_img_size=False
+            ),
+            False,
+        ),
+        (Small, False),
+        (lambda: Small(lambda self, x: self.head(self.conv(x).reshape(-1, 384))), False),
+    ],
+)
+def test_a_target_knows_which_sizes_its_model_takes(make, takes):
+    target = Target(make(), SHAPE)
+    assert target.takes(32, 32) and target.takes(64, 64) == takes and target.passes == 0
+    if takes:
+        assert target.observe(torch.zeros(3, 3, 64, 64))[0].shape == (3, 4)
+
+
+def test_plain_tensor_attributes_follow_the_number_format():
+    model = settled(Small)
+    model.shifts = [torch.full((3, 1, 1), 0.1)]
+    model.run = lambda self, x: self.plain(x - self.shifts[0])
+    assert "bf16" in Target(model, SHAPE, precision="bf16").speedups
+    assert model.shifts[0].dtype == torch.float32

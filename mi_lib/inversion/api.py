@@ -10,6 +10,7 @@ from torch import nn
 
 from mi_lib.datasets import ImageSet, bundled_auxiliary, load
 from mi_lib.errors import MiLibError, choose
+from mi_lib.hardware import DeviceName, announce_device, using_device
 from mi_lib.inversion.attack import Attack, Reconstructions
 from mi_lib.inversion.bmi import BMI
 from mi_lib.inversion.deepinversion import DeepInversion
@@ -59,6 +60,7 @@ def invert(
     per_class: int = 100,
     classes: Sequence[int] | None = None,
     seed: int = 0,
+    device: DeviceName = None,
     **settings: Any,
 ) -> Reconstructions:
     """Draw what a classifier has learned of each class, from its weights and unrelated images.
@@ -74,13 +76,17 @@ def invert(
         attack: a name in `ATTACKS`, FILE.py:NAME, or an `Attack`.
         per_class: how many images to draw of each class.
         classes: the class numbers to attack; all by default.
+        device: such as "cpu", "cuda:1" or "mps". By default MI_LIB_DEVICE, or else a CUDA GPU if
+            there is one.
         settings: the attack's own fields, such as `steps`.
     """
     chosen = make_attack(attack, **settings)
-    target = Target(model, input_shape, mean, std)
-    bundled = bundled_auxiliary(target.input_shape[0], kind=kind)
-    images = bundled.load() if aux is None else load(aux)
-    found = chosen(target, images, per_class=per_class, classes=classes, seed=seed)
+    with using_device(device):
+        target = Target(model, input_shape, mean, std)
+        bundled = bundled_auxiliary(target.input_shape[0], kind=kind)
+        images = bundled.load() if aux is None else load(aux)
+        announce_device()
+        found = chosen(target, images, per_class=per_class, classes=classes, seed=seed)
     for note in found.notes:
         logging.getLogger("mi_lib").warning(note)
     return found

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -12,8 +13,10 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from mi_lib.errors import MiLibError, choose, require_count
-from mi_lib.hardware import default_device, has_native_bf16, random_stream
+from mi_lib.hardware import default_device, has_native_bf16, random_stream, without_tf32
+from mi_lib.inversion.agreement import PlainAnswers
 from mi_lib.inversion.folding import fold_batch_norms
+from mi_lib.inversion.model_copy import convert_attributes, deep_copy, frozen_copy, in_format
 from mi_lib.inversion.outputs import Readout, infer_readout
 from mi_lib.inversion.statistics import BatchNormHook, LayerMoments, Moments, gather, install_hooks
 
@@ -72,15 +75,16 @@ class _Runner:
         in_hooks = {module for hook in self.hooks for module in hook.modules()}
         for module in set(self.model.modules()) - in_hooks:
             for tensor in [*module.parameters(recurse=False), *module.buffers(recurse=False)]:
-                if tensor.is_floating_point():
-                    tensor.data = tensor.data.to(self.dtype)
+                tensor.data = in_format(tensor.data, self.dtype)
+            convert_attributes(module, partial(in_format, dtype=self.dtype))
 
 
 class Target:
     """A classifier as attacks see it: float N×C×H×W in [-1, 1] goes in, logits come out.
 
     It works on a copy, so the caller's model stays as it was. Each speed-up is kept only if the
-    copy's outputs and gradients still agree with the plain model's; `speedups` names those kept.
+    copy still agrees with the plain model (see `agreement`); `speedups` names those kept. Images
+    may be of any size that the model `takes`.
 
     Args:
         model: maps a batch to a score for each class, or one binary score: logits, probabilities
@@ -93,6 +97,7 @@ class Target:
 
     @torch.inference_mode(False)
     @torch.enable_grad()
+    @without_tf32()  # its rounding would be blamed on the speed-ups
     def __init__(
         self,
         model: nn.Module,
@@ -105,7 +110,7 @@ class Target:
         fast: bool = True,
     ) -> None:
         self.input_shape = _checked_shape(input_shape)
-        self.device = torch.device(device or default_device())
+        self.device = default_device(device)
         self.passes = 0  # images sent through the model
         centre, spread = self._per_channel("mean", mean), self._per_channel("std", std)
         if (spread <= 0).any():
@@ -114,21 +119,22 @@ class Target:
         precisions = {"auto": has_native_bf16(self.device), "fp32": False, "bf16": True}
         bf16 = choose(precisions, precision, "precision")
 
-        frozen = frozen_copy(model).to(self.device)
+        frozen = frozen_copy(model, self.device)
         coarse = torch.randn(4, self.input_shape[0], 8, 8, generator=random_stream(0)).tanh()
         self._probe = F.interpolate(coarse, self.input_shape[1:], mode="bilinear").to(self.device)
         varied = torch.cat([self._probe, -self._probe, self._probe.sign(), -self._probe.sign()])
         readout = infer_readout(frozen, self._normalise(varied))
         self.classes = max(2, readout.width)
         self._runner = _Runner(frozen, readout)
-        self._plain_answer = self._answer(self._runner)
+        self._sizes: dict[tuple[int, ...], bool] = {self.input_shape[1:]: True}
+        plain = PlainAnswers(partial(self._logits, self._runner), self._probe, self.classes)
         self.speedups: list[str] = []
-        self._adopt(_Runner.hook, tolerance=None)
+        self._adopt(_Runner.hook, plain, tolerance=None)
         if fast:
             tried = [(_Runner.fold, 0.02), (_Runner.channels_last, 0.02)]
             # In bf16 a probability rounds to 1 from a logit of about 6.
             tried += [(_Runner.bf16, 0.3)] if bf16 and not readout.inverse else []
-            self.speedups = [step.__name__ for step, limit in tried if self._adopt(step, limit)]
+            self.speedups = [f.__name__ for f, limit in tried if self._adopt(f, plain, limit)]
 
     @property
     def has_statistics(self) -> bool:
@@ -142,6 +148,16 @@ class Target:
         """Logits, and the batch's BatchNorm statistics if the model has any."""
         self.passes += len(images)
         return self._runner(self._normalise(images), measure)
+
+    def takes(self, height: int, width: int) -> bool:
+        """Whether the model runs on images of this size. A ViT with fixed positions does not."""
+        if (height, width) not in self._sizes:
+            self._sizes[height, width] = False
+            with suppress(Exception), torch.no_grad():  # models refuse a size in many ways
+                logits = self._logits(self._runner, F.interpolate(self._probe[:2], (height, width)))
+                is_whole = logits.shape == (2, self.classes)
+                self._sizes[height, width] = is_whole and bool(logits.isfinite().all())
+        return self._sizes[height, width]
 
     def state_dict(self) -> dict[str, int]:
         return {"passes": self.passes}
@@ -161,22 +177,24 @@ class Target:
             )
         return tensor
 
-    def _answer(self, runner: _Runner) -> tuple[Tensor, Tensor]:
-        """The probe's logits less any offset, and their gradient along a fixed random direction."""
-        probe = self._probe.clone().requires_grad_()
-        logits = runner(self._normalise(probe))[0]
-        direction = torch.randn(logits.shape, generator=random_stream(1)).to(logits)
-        (gradient,) = torch.autograd.grad(logits, probe, direction)
-        return (logits - logits.mean(dim=1, keepdim=True)).detach(), gradient
+    def _logits(self, runner: _Runner, images: Tensor) -> Tensor:
+        return runner(self._normalise(images))[0]
 
-    def _adopt(self, change: Callable[[_Runner, Tensor], None], tolerance: float | None) -> bool:
+    def _adopt(
+        self,
+        change: Callable[[_Runner, Tensor], None],
+        plain: PlainAnswers,
+        tolerance: float | None,
+    ) -> bool:
         """Keep `change` if the model still runs, within a relative error of `tolerance`."""
         candidate = copy.copy(self._runner)
-        candidate.model, candidate.hooks = _deep_copy((candidate.model, candidate.hooks))
+        candidate.model, candidate.hooks = deep_copy((candidate.model, candidate.hooks))
+        changed = partial(self._logits, candidate)
         with suppress(Exception):  # the plain model ran, so whatever breaks is the change's fault
             change(candidate, self._normalise(self._probe).requires_grad_())
-            answers = zip(self._answer(candidate), self._plain_answer, strict=True)
-            if tolerance is None or all((a - b).norm() <= tolerance * b.norm() for a, b in answers):
+            if tolerance is None:
+                plain.answer(changed, self._probe)
+            if tolerance is None or plain.are_matched_by(changed, tolerance):
                 self._runner = candidate
         return self._runner is candidate
 
@@ -189,24 +207,3 @@ def _checked_shape(shape: Sequence[int]) -> tuple[int, int, int]:
         if side > MAX_SIDE:
             raise MiLibError(f"Images may be {MAX_SIDE} pixels a side at most, not {side}.")
     return int(shape[0]), int(shape[1]), int(shape[2])
-
-
-@torch.no_grad()  # or a TorchScript module's copied weights would be computed tensors
-def _deep_copy(value: tuple[nn.Module, Any]) -> Any:
-    # deepcopy refuses computed tensors, which weight_norm, pruning and cached outputs leave behind.
-    attributes = [item for module in value[0].modules() for item in vars(module).values()]
-    computed = [item for item in attributes if isinstance(item, Tensor) and not item.is_leaf]
-    return copy.deepcopy(value, {id(tensor): tensor.detach().clone() for tensor in computed})
-
-
-def frozen_copy(model: nn.Module) -> nn.Module:
-    if not isinstance(model, nn.Module):
-        raise MiLibError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
-    model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
-    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        model = model.module
-    frozen, _ = _deep_copy((model, None))
-    for parameter in frozen.parameters():
-        parameter.requires_grad, parameter.grad = False, None
-    frozen.float().eval()
-    return frozen
