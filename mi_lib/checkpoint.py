@@ -47,20 +47,25 @@ class Checkpoint:
         and objects with a `state_dict`. An outer loop's step is run again up to its inner loop,
         so it must not change its own state before then.
         """
-        loop: dict[str, Any] = {"next": 0, "state": state}
+        for items in self.strides(count, 1, label, *state):
+            yield items.start
+
+    def strides(self, count: int, stride: int, label: str, *state: Any) -> Iterator[range]:
+        """`steps`, `stride` at a time. A resumed loop keeps the stride that it began with."""
+        loop: dict[str, Any] = {"next": 0, "stride": stride, "state": state}
         if self._to_resume:
             saved = self._to_resume.pop(0)
-            loop["next"] = saved["next"]
+            loop["next"], loop["stride"] = saved["next"], saved.get("stride", 1)
             for part, value in zip(state, saved["state"], strict=True):
                 _restore(part, value)
-        remaining = range(loop["next"], count)
+        remaining = range(loop["next"], count, loop["stride"])
         self._running.append(loop)
         outer = _unchecked.get()
         _unchecked.set(self._sums)
         try:
-            for step in progress(remaining, label) if count > 1 else remaining:
-                yield step
-                loop["next"] = step + 1
+            for step in progress(remaining, label) if count > remaining.step else remaining:
+                yield range(step, min(count, step + remaining.step))
+                loop["next"] = step + remaining.step
                 if time.monotonic() - self._last_save >= SAVE_EVERY_SECONDS:
                     self._check_sums()
                     self._save()
@@ -78,7 +83,7 @@ class Checkpoint:
     def _save(self) -> None:
         if self._path:
             loops = [
-                {"next": loop["next"], "state": [_snapshot(part) for part in loop["state"]]}
+                loop | {"state": [_snapshot(part) for part in loop["state"]]}
                 for loop in self._running
             ]
             with atomic_path(self._path) as draft:

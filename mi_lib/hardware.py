@@ -87,6 +87,14 @@ def without_tf32() -> Iterator[None]:
             backend.fp32_precision = precision
 
 
+def spare_memory(device: torch.device) -> int:
+    """The bytes that larger batches could fill. A CPU has none, nor has Apple's shared memory."""
+    backend = getattr(torch, device.type)
+    if not hasattr(backend, "mem_get_info"):
+        return 0
+    return backend.mem_get_info(device)[0] + backend.memory_reserved(device)
+
+
 def send(tensor: Tensor, device: torch.device | str) -> Tensor:
     """`tensor.to(device)` for hot loops: the host does not wait for the device's queued work."""
     kind = torch.device(device).type

@@ -5,13 +5,14 @@ import pytest
 import timm
 import torch
 import torchvision
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.distributions import Normal, kl_divergence
 
 from mi_lib import MiLibError
 from mi_lib.inversion import Target
+from mi_lib.inversion.thin_convolution import ThinConv2d, speed_up_thin_convolutions
 from mi_lib.models import build_classifier
 
 SHAPE, MEAN, STD = (3, 32, 32), (0.4, 0.5, 0.6), (0.2, 0.3, 0.25)
@@ -262,10 +263,10 @@ def test_right_logits_with_a_useless_gradient_lose_bf16():
 def test_tf32_is_off_while_speedups_are_judged_and_only_then(monkeypatch):
     convolve = nn.functional.conv2d
 
-    def as_cudnn(x, weight, *rest):  # much coarser than TF32, so that a small model feels it
+    def as_cudnn(x, weight, *rest, **options):  # coarser than TF32, so that a small model feels it
         if torch.backends.cudnn.conv.fp32_precision == "tf32":
             weight = (weight * 30).round() / 30
-        return convolve(x, weight, *rest)
+        return convolve(x, weight, *rest, **options)
 
     model = settled(Small)
     monkeypatch.setattr(nn.functional, "conv2d", as_cudnn)
@@ -300,3 +301,27 @@ def test_plain_tensor_attributes_follow_the_number_format():
     model.run = lambda self, x: self.plain(x - self.shifts[0])
     assert "bf16" in Target(model, SHAPE, precision="bf16").speedups
     assert model.shifts[0].dtype == torch.float32
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from([1, 3]), *[st.integers(1, 7)] * 2, st.integers(0, 3), *[st.integers(8, 21)] * 2
+)
+def test_a_thin_convolution_has_torchs_own_gradient(channels, size, stride, padding, height, width):
+    plain = nn.Conv2d(channels, 5, size, stride, min(padding, size - 1)).requires_grad_(False)
+    speed_up_thin_convolutions(thin := copy.deepcopy(plain))
+    x = torch.randn(2, channels, height, width, requires_grad=True)
+    gradients = [torch.autograd.grad(conv(x).sin().sum(), x) for conv in (thin, plain)]
+    assert type(thin) is ThinConv2d
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("name", ["ours", "BatchNorm1d"])
+def test_parts_of_one_pass_have_the_statistics_of_their_own_passes(name):
+    target = Target(settled(MODELS[name]), SHAPE, precision="fp32")
+    images = torch.rand(6, *SHAPE, requires_grad=True)
+    forms = target.observe_parts(images, 2)[1], [target.observe(x)[1] for x in images.chunk(2)]
+    losses = [first.divergence() + 2 * second.divergence() for first, second in forms]
+    together, alone = (torch.autograd.grad(loss, images)[0] for loss in losses)
+    torch.testing.assert_close(*losses, rtol=1e-3, atol=0)
+    assert (together - alone).norm() < 5e-3 * alone.norm()

@@ -15,7 +15,7 @@ from mi_lib.checkpoint import Checkpoint, require_finite
 from mi_lib.datasets import Data, ImageSet
 from mi_lib.datasets.tensors import to_images
 from mi_lib.errors import MiLibError, require_count
-from mi_lib.hardware import random_stream
+from mi_lib.hardware import random_stream, spare_memory
 from mi_lib.inversion.losses import Identity, Term
 from mi_lib.inversion.objective import Objective
 from mi_lib.inversion.target import Target
@@ -23,6 +23,8 @@ from mi_lib.settings import Count, Settings, added_later
 from mi_lib.store import Job
 
 MAX_OUTPUT_BYTES = 8 * 2**30
+FULL_GPU = 2048  # images; more would gain nothing
+ATTACK_BYTES_PER_PIXEL = 4096  # for an attack's own networks, at the paper's widths
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,7 @@ class Attack(Settings, ABC):
 
     name: ClassVar[str]
     revision: ClassVar[int] = 1
+    side_by_side: ClassVar[bool] = False  # whether a GPU may take several groups at once
     batch_size: Count = 100
     terms: tuple[Term, ...] = added_later(())
 
@@ -95,6 +98,17 @@ class Attack(Settings, ABC):
         batches = math.ceil(len(rounds) / (self.batch_size // unit))
         return [part.flatten() for part in rounds.tensor_split(batches)]
 
+    def groups_at_once(self, target: Target) -> int:
+        """As many as fill a GPU. A `batch_size` that was chosen is a limit, and stays one."""
+        is_default = self.batch_size == type(self).batch_size
+        return batches_that_fit(target, self.batch_size) if self.side_by_side and is_default else 1
+
+    def draw_together(
+        self, scene: Scene, groups: Sequence[Tensor], rngs: Sequence[torch.Generator]
+    ) -> Tensor:
+        """The images of several groups of labels, end to end: by default, as one larger batch."""
+        return self.draw(scene, torch.cat(list(groups)), rngs[0])
+
     @torch.inference_mode(False)
     @torch.enable_grad()
     def __call__(
@@ -118,9 +132,14 @@ class Attack(Settings, ABC):
         channels, height, width = target.input_shape
         images = torch.zeros(len(labels), height, width, channels, dtype=torch.uint8)
         groups, passes_before = self.groups(labels), target.passes
-        for index in scene.checkpoint.steps(len(groups), self.name, images, target):
-            rows = groups[index]
-            drawn = self.draw(scene, labels[rows].to(target.device), random_stream(seed, index))
+        at_once = self.groups_at_once(target)
+        for indices in scene.checkpoint.strides(len(groups), at_once, self.name, images, target):
+            rows = torch.cat([groups[index] for index in indices])
+            drawn = self.draw_together(
+                scene,
+                [labels[groups[index]].to(target.device) for index in indices],
+                [random_stream(seed, index) for index in indices],
+            )
             require_finite(drawn, f"The {self.name} attack", "Check the model's mean and std")
             images[rows] = torch.from_numpy(to_images(drawn))
         terms = self.loss_terms(photographs=aux.background is None)
@@ -134,6 +153,15 @@ class Attack(Settings, ABC):
             scene.checkpoint.seconds,
             notes if blind else (),
         )
+
+
+def batches_that_fit(target: Target, batch_size: int) -> int:
+    """In half of the spare memory, at two passes an image. A power of two, to be repeatable."""
+    if not (spare := spare_memory(target.device)):
+        return 1
+    own = ATTACK_BYTES_PER_PIXEL * math.prod(target.input_shape[1:])
+    images = min(FULL_GPU, spare // 2 // (2 * target.bytes_per_image + own))
+    return 2 ** int(math.log2(max(1, images // batch_size)))
 
 
 def balanced_labels(classes: Tensor, rounds: int, rng: torch.Generator) -> Tensor:

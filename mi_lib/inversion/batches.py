@@ -11,15 +11,18 @@ from mi_lib.inversion.target import Target
 from mi_lib.progress import progress
 
 
-def model_batches(images: ImageSet, shape: tuple[int, int, int]) -> Iterator[ImageSet]:
+def model_batches(
+    images: ImageSet, shape: tuple[int, int, int], pixels: int = 2**18
+) -> Iterator[ImageSet]:
     """The images as the model sees them, a few at a time, since it may want them large."""
     channels, height, width = shape
-    step = max(8, 2**18 // (height * width))
+    step = max(8, pixels // (height * width))
     for start in range(0, len(images), step):
         yield images.select(slice(start, start + step)).resized(height, width, channels)
 
 
 @torch.no_grad()
 def model_logits(target: Target, images: ImageSet) -> np.ndarray:
-    batches = progress(model_batches(images, target.input_shape), "running the model")
+    pixels = 2**18 if target.device.type == "cpu" else 2**21  # a CPU is fastest within its cache
+    batches = progress(model_batches(images, target.input_shape, pixels), "running the model")
     return torch.cat([target(to_tensor(b.images, target.device)).cpu() for b in batches]).numpy()

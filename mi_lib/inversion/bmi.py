@@ -17,6 +17,7 @@ class BMI(Attack):
     """Eq. 2: minimise −log p(y | x), with x the tanh of a Gaussian start."""
 
     name = "bmi"
+    side_by_side = True
     steps: Count = 200
     learning_rate: Weight = 0.03
     view: Warp | None = None

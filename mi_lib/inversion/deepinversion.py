@@ -20,6 +20,7 @@ class DeepInversion(Attack):
     """
 
     name = "deepinversion"
+    side_by_side = True
     steps: Count = 300
     batch_size: Count = 50
     learning_rate: Weight = 1.0  # falls to 0 along a cosine

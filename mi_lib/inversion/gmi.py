@@ -34,6 +34,7 @@ class GMI(LatentAttack):
     """Eq. 3: minimise −log p(y | G(z)) − realism · log σ(D(G(z))) over z, for each image."""
 
     name = "gmi"
+    side_by_side = True
     steps: Count = 300
     learning_rate: Weight = 0.1
     realism: Weight = 0.15

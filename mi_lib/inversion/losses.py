@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mi_lib.datasets.augment import Warp, border
+from mi_lib.hardware import send
 from mi_lib.inversion.statistics import Moments
 from mi_lib.inversion.target import Target
 from mi_lib.settings import Settings, Share, Weight
@@ -39,6 +41,10 @@ class Term(Settings, ABC):
     def __call__(self, batch: Batch) -> Tensor:
         """The unweighted loss: a scalar."""
 
+    def summed_over(self, batches: Sequence[Batch]) -> Tensor:
+        """For batches of one size that are separate problems, each with its own random stream."""
+        return torch.stack([self(batch) for batch in batches]).sum()
+
     @property
     def extra_passes(self) -> float:
         """Passes through the target for each image, beyond the shared one."""
@@ -64,13 +70,27 @@ class Identity(Term):
         return self.view_share if self.view else 0.0
 
     def __call__(self, batch: Batch) -> Tensor:
-        losses, count = self._losses(batch.logits, batch.labels), len(batch.labels)
+        return self._mean([batch])
+
+    def summed_over(self, batches: Sequence[Batch]) -> Tensor:
+        if type(self) is not Identity:  # a subclass has its own __call__
+            return super().summed_over(batches)
+        return len(batches) * self._mean(batches)
+
+    def _mean(self, batches: Sequence[Batch]) -> Tensor:
+        """All the batches' views go through the target in one pass."""
+        labels, count = _joined([batch.labels for batch in batches]), len(batches[0].labels)
+        losses = self._losses(_joined([batch.logits for batch in batches]), labels)
         if self.view is None or self.view_share == 0:
             return losses.mean()
-        rows = torch.randperm(count, generator=batch.rng)[: math.ceil(self.view_share * count)]
-        rows = rows.to(losses.device)
-        clean, logits = losses[rows], batch.target(self.view(batch.images[rows], batch.rng))
-        viewed = self._losses(logits, batch.labels[rows])
+        chosen, views = [], []
+        for index, batch in enumerate(batches):
+            own = torch.randperm(count, generator=batch.rng)[: math.ceil(self.view_share * count)]
+            images = batch.images.index_select(0, send(own, losses.device))
+            views.append(self.view(images, batch.rng))
+            chosen.append(index * count + own)
+        rows = send(torch.cat(chosen), losses.device)
+        clean, viewed = losses[rows], self._losses(batches[0].target(_joined(views)), labels[rows])
         if self.average_probabilities:
             both = math.log(2) - torch.logaddexp(-clean, -viewed)
         else:
@@ -147,6 +167,10 @@ def classmates(labels: Tensor) -> Tensor:
     size = torch.searchsorted(ordered, ordered, right=True) - first
     rank = torch.arange(len(labels), device=labels.device) - first
     return torch.empty_like(order).index_put((order,), order[first + (rank + size // 2) % size])
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 def _root_mean_square(values: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """`Objective`: a list of loss terms, bound to a target."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import torch
@@ -35,10 +35,25 @@ class Objective:
         if len(batch.labels) == len(labels):
             return self._sum(batch)
         fillers = self._observe(images[wanted:], labels[wanted:], rng)
-        share = len(fillers.labels.unique()) / len(labels.unique())
+        share = self._class_count(fillers.labels) / self._class_count(labels)
         moments = batch.moments and fillers.moments and batch.moments.mixed(fillers.moments, share)
         own, filling = (self._sum(replace(part, moments=moments)) for part in (batch, fillers))
         return own.lerp(filling, share)
+
+    def summed_over(
+        self, images: Tensor, labels: Tensor, rngs: Sequence[torch.Generator]
+    ) -> Tensor:
+        """The sum of the losses of K separate batches, K×N×C×H×W, from one pass of them all."""
+        if not self.terms:
+            return images.new_zeros(())
+        target, measure = self._target, self.measures_statistics
+        logits, moments = target.observe_parts(images.flatten(0, 1), len(rngs), measure)
+        parts = zip(images, labels, logits.chunk(len(rngs)), moments, rngs, strict=True)
+        batches = [
+            Batch(x, y, z, statistics, self._background, target, rng)
+            for x, y, z, statistics, rng in parts
+        ]
+        return torch.stack([term.weight * term.summed_over(batches) for term in self.terms]).sum()
 
     def filler_classes(self, labels: Tensor, rng: torch.Generator) -> Tensor:
         """Absent classes, at random, where the statistics need more than `labels` has."""
@@ -51,6 +66,10 @@ class Objective:
     def with_fillers(self, labels: Tensor, rng: torch.Generator, most: int) -> Tensor:
         """`labels`, and then those of two throwaway images of each filler class."""
         return torch.cat([labels, self.filler_classes(labels, rng).repeat(2)[:most]])
+
+    def _class_count(self, labels: Tensor) -> Tensor:
+        """`len(labels.unique())`, for which the host would wait."""
+        return torch.zeros(self._target.classes, device=labels.device).scatter_(0, labels, 1).sum()
 
     def _observe(self, images: Tensor, labels: Tensor, rng: torch.Generator) -> Batch:
         logits, moments = self._target.observe(images, self.measures_statistics)

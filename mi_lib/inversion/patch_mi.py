@@ -10,10 +10,12 @@ from torch import Tensor, nn
 
 from mi_lib.datasets.augment import CIFAR_VIEW, DRAWING_CROPS, HANDWRITING_VIEW, Crops, Warp
 from mi_lib.errors import MiLibError
-from mi_lib.hardware import drawing_from
-from mi_lib.inversion.attack import Attack, Scene, one_group_per_class
+from mi_lib.hardware import drawing_from, send
+from mi_lib.inversion.attack import Attack, Scene, batches_that_fit, one_group_per_class
 from mi_lib.inversion.losses import Identity, Statistics, Term
+from mi_lib.inversion.target import Target
 from mi_lib.models.gan import GANLoop, Generator, patch_discriminator
+from mi_lib.models.stacked import Stacked
 from mi_lib.settings import Count, Natural, Share, Weight
 
 
@@ -75,10 +77,45 @@ class PatchMI(Attack):
         loop = GANLoop(generator, discriminator, judge, self.real_label, self.least_squares)
         state = generator, discriminator, rng, *loop.optimisers
         for step in scene.checkpoint.steps(self.steps, f"{self.name} steps", *state):
-            wanted = self.batch_labels(classes, rng).to(labels.device)
+            wanted = send(self.batch_labels(classes, rng), labels.device)
             fake = generator(generator.noise(len(wanted), rng), wanted)
             real = crops(len(fake), rng, labels.device)
             loop.step(real, fake, self.rate(step), partial(objective, labels=wanted, rng=rng))
+        return self._sample(generator, labels, rng)
+
+    def groups_at_once(self, target: Target) -> int:
+        """A variant may draw its batches or judge them in ways that cannot be stacked."""
+        fitting = batches_that_fit(target, self.batch_size) if type(self) is PatchMI else 1
+        return fitting if fitting > 1 and target.keeps_parts_apart else 1
+
+    def draw_together(
+        self, scene: Scene, groups: Sequence[Tensor], rngs: Sequence[torch.Generator]
+    ) -> Tensor:
+        """`draw` for several classes at once. Each keeps its own networks, draws and statistics."""
+        if len(groups) == 1:
+            return self.draw(scene, groups[0], rngs[0])
+        objective, device, count = self.objective(scene), scene.target.device, self.batch_size
+        generators, discriminators = zip(*(self.networks(scene, rng) for rng in rngs), strict=True)
+        generator, discriminator = Stacked(generators), Stacked(discriminators)
+        crops = Crops(scene.aux, scene.target.input_shape, self.drawing_crops)
+        wanted = torch.stack([labels[:1].repeat(count) for labels in groups])
+        judge = partial(self.judge, discriminator, rng=rngs[0])
+        loop = GANLoop(
+            generator, discriminator, judge, self.real_label, self.least_squares, len(groups)
+        )
+
+        def loss(fake: Tensor) -> Tensor:
+            return objective.summed_over(fake.transpose(0, 1), wanted, rngs)
+
+        state = generator, discriminator, *rngs, *loop.optimisers
+        for step in scene.checkpoint.steps(self.steps, f"{self.name} steps", *state):
+            fake = generator(torch.stack([generators[0].noise(count, rng) for rng in rngs], dim=1))
+            real = torch.stack([crops(count, rng, device) for rng in rngs], dim=1)
+            loop.step(real, fake, self.rate(step), loss)
+        generator.unstack()
+        return torch.cat(list(map(self._sample, generators, groups, rngs)))
+
+    def _sample(self, generator: Generator, labels: Tensor, rng: torch.Generator) -> Tensor:
         generator.eval().requires_grad_(False)
         batches = labels.split(self.batch_size)
         return torch.cat([generator(generator.noise(len(part), rng), part) for part in batches])
@@ -103,7 +140,7 @@ class PatchMI(Attack):
         logits = discriminator(images)
         if self.pooling == "none":
             return logits
-        return logits.sum(dim=1) if self.pooling == "sum" else logits.mean(dim=1)
+        return logits.sum(dim=-1) if self.pooling == "sum" else logits.mean(dim=-1)
 
     def has_several_patches(self, size: Sequence[int]) -> bool:
         return min(size) >= self.patch + 2 * self.stride

@@ -3,17 +3,17 @@
 The idea of matching these statistics is DeepInversion's (Yin et al., 2020).
 """
 
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 # What layers call their running statistics, and for a spread the power that makes it a variance.
 MEANS = ("running_mean", "moving_mean")
 SPREADS = {"running_var": 1, "moving_var": 1, "moving_variance": 1, "running_std": 2}
-LayerMoments = tuple[
-    Tensor, Tensor, Tensor
-]  # one layer's part of the first three fields of `Moments`
 
 
 class Moments(NamedTuple):
@@ -26,20 +26,30 @@ class Moments(NamedTuple):
 
     def divergence(self) -> Tensor:
         """KL(batch Gaussian ‖ running Gaussian), averaged over channels, then layers."""
-        layers = len(self.channels)
-        weight = torch.cat([self.mean.new_full([n], 1 / (n * layers)) for n in self.channels])
+        _, weight = _layers(self.channels, self.mean.device)
         return 0.5 * weight @ (self.mean**2 + self.variance - 1 - self.variance.log())
 
     def distance(self) -> Tensor:
         """Σ over layers of ‖μ − running μ‖ + ‖σ² − running σ²‖, in the layers' own units."""
         gaps = self.mean * self.running_variance.sqrt(), (self.variance - 1) * self.running_variance
-        return torch.stack([part.norm() for gap in gaps for part in gap.split(self.channels)]).sum()
+        by_layer, _ = _layers(self.channels, self.mean.device)
+        return F.pad(torch.stack(gaps), [0, 1])[:, by_layer].norm(dim=2).sum()
 
-    def mixed(self, other: "Moments", share: float) -> "Moments":
+    def mixed(self, other: "Moments", share: Tensor | float) -> "Moments":
         """The moments of a batch in which `other`'s images make up `share`."""
         between = share * (1 - share) * (self.mean - other.mean) ** 2
         variance = self.variance.lerp(other.variance, share) + between
         return self._replace(mean=self.mean.lerp(other.mean, share), variance=variance)
+
+
+@lru_cache(maxsize=16)
+@torch.inference_mode(False)
+def _layers(channels: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+    """Each layer's channel numbers, padded with one past the last, and each channel's weight."""
+    numbers = torch.arange(sum(channels)).split(channels)
+    by_layer = nn.utils.rnn.pad_sequence(list(numbers), True, sum(channels))
+    weight = torch.cat([torch.full([n], 1 / (n * len(channels))) for n in channels])
+    return by_layer.to(device), weight.to(device)
 
 
 class _ChannelMoments(torch.autograd.Function):
@@ -47,7 +57,9 @@ class _ChannelMoments(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> tuple[Tensor, Tensor]:
-        mean, variance = torch.batch_norm_update_stats(x, *_float_buffers(x), 0.0)
+        # Throwaway running statistics, whose type makes the kernel answer in fp32 for bf16 input.
+        running = x.new_empty(2, x.shape[1], dtype=torch.float32)
+        mean, variance = torch.batch_norm_update_stats(x, running[0], running[1], 0.0)
         ctx.save_for_backward(x.clone(), mean)  # an in-place ReLU is about to overwrite x
         return mean, variance
 
@@ -55,16 +67,62 @@ class _ChannelMoments(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> Tensor:
         (x, mean), (by_mean, by_variance) = ctx.saved_tensors, gradients
         count = x.numel() // x.shape[1]
-        slope, offset = 2 * by_variance / count, by_mean / count
-        # slope · (x − mean) + offset for each channel is just what this fused kernel computes.
+        # by_variance · (x − mean) / (count / 2) + by_mean / count is what this kernel computes.
         return torch.batch_norm(
-            x, slope, offset, mean, torch.full_like(mean, 0.5), False, 0.0, 0.5, False
+            x, by_variance, by_mean / count, mean, torch.zeros_like(mean), False, 0.0,
+            (count / 2) ** 2, False,
+        )  # fmt: skip
+
+
+class _PartMoments(torch.autograd.Function):
+    """The same for each of the batch's equal parts, from operations that every device has."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, parts: int) -> tuple[Tensor, Tensor]:
+        x = x.unflatten(0, (parts, -1))
+        variance, mean = torch.var_mean(x.float(), [1, *range(3, x.dim())], correction=0)
+        ctx.save_for_backward(x.clone(), mean)
+        return mean, variance
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        x, mean = ctx.saved_tensors
+        count, shape = x.numel() // mean.numel(), (len(mean), 1, -1, *[1] * (x.dim() - 3))
+        by_mean, by_variance = (gradient.reshape(shape) / count for gradient in gradients)
+        slopes = torch.addcmul(by_mean, x - mean.view(shape), by_variance, value=2)
+        return slopes.to(x.dtype).flatten(0, 1), None
+
+
+class Readings:
+    """What the hooks measure during one pass, in each of the batch's `parts` equal parts."""
+
+    def __init__(self, parts: int) -> None:
+        self.parts = parts
+        self._taken: list[tuple[BatchNormHook, Tensor, Tensor]] = []
+
+    def take(self, hook: "BatchNormHook", x: Tensor) -> None:
+        if isinstance(hook.layer, nn.modules.instancenorm._InstanceNorm):  # it averages images' own
+            each = torch.var_mean(x.flatten(2).to(torch.float32, copy=True), dim=2)
+            variance, mean = (part.unflatten(0, (self.parts, -1)).mean(dim=1) for part in each)
+        elif self.parts == 1 and x.device.type in ("cpu", "cuda"):  # MPS lacks the fused kernel
+            mean, variance = (part[None] for part in _ChannelMoments.apply(x))
+        else:
+            mean, variance = _PartMoments.apply(x, self.parts)
+        self._taken.append((hook, mean, variance))
+
+    def moments(self) -> Sequence[Moments | None]:
+        """Of each part. All layers are standardised at once, since each operation has its price."""
+        if not self._taken:
+            return [None] * self.parts
+        hooks, means, variances = zip(*self._taken, strict=True)
+        centre, scale, floor, running = (
+            torch.cat([getattr(hook, name) for hook in hooks])
+            for name in ("centre", "scale", "floor", "variance")
         )
-
-
-def _float_buffers(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Throwaway running statistics, whose type makes the kernel answer in fp32 for bf16 input."""
-    return x.new_zeros(x.shape[1], dtype=torch.float32), x.new_ones(x.shape[1], dtype=torch.float32)
+        mean = (torch.cat(means, dim=1) - centre) / scale
+        variance = torch.cat(variances, dim=1) / scale**2 + floor
+        channels = tuple(part.shape[1] for part in means)
+        return [Moments(*pair, running, channels) for pair in zip(mean, variance, strict=True)]
 
 
 class BatchNormHook(nn.Module):
@@ -82,7 +140,7 @@ class BatchNormHook(nn.Module):
     def __init__(self, layer: nn.Module, mean: Tensor, variance: Tensor) -> None:
         super().__init__()
         self.layer = layer
-        self.readings: list[LayerMoments] | None = None
+        self.readings: Readings | None = None
         eps = max(getattr(layer, "eps", 1e-5), 1e-12)
         self.register_buffer("centre", mean.clone())
         self.register_buffer("variance", variance + eps)
@@ -101,18 +159,8 @@ class BatchNormHook(nn.Module):
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if self.readings is not None and len(self.centre) in (x.shape[1], x.shape[-1]):
-            mean, variance = self._moments(
-                x if x.shape[1] == len(self.centre) else x.movedim(-1, 1)
-            )
-            standard = (mean - self.centre) / self.scale, variance / self.scale**2 + self.floor
-            self.readings.append((*standard, self.variance))
+            self.readings.take(self, x if x.shape[1] == len(self.centre) else x.movedim(-1, 1))
         return self.layer(x, *args, **kwargs)
-
-    def _moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        if isinstance(self.layer, nn.modules.instancenorm._InstanceNorm):  # it averages images' own
-            variances, means = torch.var_mean(x.flatten(2).to(torch.float32, copy=True), dim=2)
-            return means.mean(dim=0), variances.mean(dim=0)
-        return _ChannelMoments.apply(x)
 
 
 def running_statistics(layer: nn.Module) -> tuple[Tensor, Tensor] | None:
@@ -132,10 +180,3 @@ def install_hooks(model: nn.Module) -> None:
         for name, child in parent.named_children():
             if statistics := running_statistics(child):
                 setattr(parent, name, BatchNormHook(child, *statistics))
-
-
-def gather(readings: list[LayerMoments]) -> Moments | None:
-    if not readings:
-        return None
-    means, variances, running = (torch.cat(parts) for parts in zip(*readings, strict=True))
-    return Moments(means, variances, running, tuple(len(mean) for mean, *_ in readings))

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +18,8 @@ from mi_lib.inversion.agreement import PlainAnswers
 from mi_lib.inversion.folding import fold_batch_norms
 from mi_lib.inversion.model_copy import convert_attributes, deep_copy, frozen_copy, in_format
 from mi_lib.inversion.outputs import Readout, infer_readout
-from mi_lib.inversion.statistics import BatchNormHook, LayerMoments, Moments, gather, install_hooks
+from mi_lib.inversion.statistics import BatchNormHook, Moments, Readings, install_hooks
+from mi_lib.inversion.thin_convolution import speed_up_thin_convolutions
 
 MIN_SIDE, MAX_SIDE = 8, 512
 PerChannel = float | Sequence[float]
@@ -41,16 +42,18 @@ class _Runner:
         self.hooks: list[BatchNormHook] = []
         self.layout, self.dtype, self.reshape_views = torch.contiguous_format, torch.float32, False
 
-    def __call__(self, x: Tensor, measure: bool = False) -> tuple[Tensor, Moments | None]:
-        readings: list[LayerMoments] = []
+    def __call__(self, x: Tensor, readings: Readings | None = None) -> Tensor:
+        self._hand_out(readings)
+        try:
+            with _ViewAsReshape() if self.reshape_views else nullcontext():
+                x = x.to(self.dtype, memory_format=self.layout, copy=True)
+                return self.readout.logits(self.model, x)
+        finally:
+            self._hand_out(None)
+
+    def _hand_out(self, readings: Readings | None) -> None:
         for hook in self.hooks:
-            hook.readings = readings if measure else None
-        with _ViewAsReshape() if self.reshape_views else nullcontext():
-            x = x.to(self.dtype, memory_format=self.layout, copy=True)
-            logits = self.readout.logits(self.model, x)
-        for hook in self.hooks:
-            hook.readings = None
-        return logits, gather(readings)
+            vars(hook)["readings"] = readings  # Module.__setattr__ is slow
 
     def hook(self, probe: Tensor) -> None:
         install_hooks(self.model)
@@ -59,11 +62,12 @@ class _Runner:
         ]
 
     def fold(self, probe: Tensor) -> None:
-        fold_batch_norms(self.model, lambda: self(probe)[0])
+        fold_batch_norms(self.model, lambda: self(probe))
 
     def channels_last(self, probe: Tensor) -> None:
         self.layout = torch.channels_last
         self.model.to(memory_format=self.layout)
+        speed_up_thin_convolutions(self.model)
         try:
             self(probe)
         except RuntimeError:
@@ -146,8 +150,45 @@ class Target:
 
     def observe(self, images: Tensor, measure: bool = True) -> tuple[Tensor, Moments | None]:
         """Logits, and the batch's BatchNorm statistics if the model has any."""
+        logits, (moments,) = self.observe_parts(images, 1, measure)
+        return logits, moments
+
+    def observe_parts(
+        self, images: Tensor, parts: int, measure: bool = True
+    ) -> tuple[Tensor, Sequence[Moments | None]]:
+        """The same for several batches of one size, end to end, in one pass."""
         self.passes += len(images)
-        return self._runner(self._normalise(images), measure)
+        readings = Readings(parts)
+        logits = self._runner(self._normalise(images), readings if measure else None)
+        return logits, readings.moments()
+
+    @cached_property
+    @torch.no_grad()
+    def keeps_parts_apart(self) -> bool:
+        """Whether `observe_parts` is right: not if the model reorders its batch, or adds to it."""
+        means, halves = [], (self._probe[:2], -self._probe[2:].abs())
+        with suppress(RuntimeError):  # a layer's rows may not even divide
+            for images, parts in [(torch.cat(halves), 2), (halves[0], 1), (halves[1], 1)]:
+                self._runner(self._normalise(images), readings := Readings(parts))
+                means += [moments.mean for moments in readings.moments() if moments]
+        if len(means) < 4:
+            return not self.has_statistics
+        return bool((means[0] - means[2]).norm() <= 0.1 * (means[3] - means[2]).norm())
+
+    @cached_property
+    def bytes_per_image(self) -> int:
+        """What a pass with statistics keeps for its backward."""
+        kept = []
+
+        def note(tensor: Tensor) -> None:
+            kept.append(tensor.nbytes)
+
+        for count in (2, 1):  # the weights are in both
+            with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda _: _):
+                images = self._probe[:count].clone().requires_grad_()
+                self._runner(self._normalise(images), Readings(1))
+            kept = [-sum(kept)]
+        return kept[0]
 
     def takes(self, height: int, width: int) -> bool:
         """Whether the model runs on images of this size. A ViT with fixed positions does not."""
@@ -178,7 +219,7 @@ class Target:
         return tensor
 
     def _logits(self, runner: _Runner, images: Tensor) -> Tensor:
-        return runner(self._normalise(images))[0]
+        return runner(self._normalise(images))
 
     def _adopt(
         self,

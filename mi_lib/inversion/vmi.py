@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from mi_lib.hardware import send
 from mi_lib.inversion.attack import Scene, one_group_per_class
 from mi_lib.inversion.gmi import LatentAttack
 from mi_lib.models.gan import TrainDCGAN, descend
@@ -23,8 +24,8 @@ class GaussianMixture(nn.Module):
 
     def sample(self, count: int, rng: torch.Generator) -> Tensor:
         components, latent = self.means.shape
-        which = torch.randint(components, (count,), generator=rng).to(self.means.device)
-        noise = torch.randn(count, latent, generator=rng).to(self.means.device)
+        which = send(torch.randint(components, (count,), generator=rng), self.means.device)
+        noise = send(torch.randn(count, latent, generator=rng), self.means.device)
         return self.means[which] + self.log_scales[which].exp() * noise
 
     def divergence(self, z: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from mi_lib.checkpoint import Checkpoint, require_finite
 from mi_lib.datasets import Data, ImageSet
 from mi_lib.datasets.augment import DRAWING_CROPS, Crops, Warp
-from mi_lib.hardware import autocast, default_device, drawing_from, random_stream
+from mi_lib.hardware import autocast, default_device, drawing_from, random_stream, send
 from mi_lib.settings import Count, Settings, Weight, added_later
 from mi_lib.store import Job, Result
 
@@ -56,7 +56,8 @@ class Generator(nn.Module):
         return images[..., : self.height, : self.width].float().tanh()
 
     def noise(self, count: int, rng: torch.Generator) -> Tensor:
-        return torch.randn(count, self.latent, generator=rng).to(next(self.parameters()).device)
+        z = torch.randn(count, self.latent, generator=rng)
+        return send(z, next(self.parameters()).device)
 
 
 class Critic(nn.Sequential):
@@ -97,16 +98,21 @@ def descend(optimiser: torch.optim.Optimizer, loss: Tensor, what: str) -> None:
 
 
 class GANLoop:
-    """Trains a generator and a discriminator in turn. `judge` maps images to logits through it."""
+    """Trains a generator and a discriminator in turn. `judge` maps images to logits through it.
+
+    With `copies` of each that are `Stacked`, their losses add up.
+    """
 
     def __init__(
         self,
-        generator: Generator,
+        generator: nn.Module,
         discriminator: nn.Module,
         judge: Callable[[Tensor], Tensor],
         real_label: float,
         least_squares: bool = False,
+        copies: int = 1,
     ) -> None:
+        self._copies = copies
         self._judge, self._real_label, self._least_squares = judge, real_label, least_squares
         self.optimisers = [
             torch.optim.Adam(network.parameters(), betas=(0.5, 0.999), fused=True)
@@ -132,7 +138,7 @@ class GANLoop:
     def _loss(self, logits: Tensor, label: float) -> Tensor:
         """How far the logits are from saying `label`, where 1 is real and 0 is generated."""
         loss = F.mse_loss if self._least_squares else F.binary_cross_entropy_with_logits
-        return loss(logits, torch.full_like(logits, label))
+        return self._copies * loss(logits, torch.full_like(logits, label))
 
 
 @dataclass(frozen=True, kw_only=True)
