@@ -12,7 +12,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from mi_lib.checkpoint import Checkpoint, require_finite
 from mi_lib.datasets.tensors import to_tensor
 from mi_lib.errors import MiLibError
-from mi_lib.hardware import default_device, random_stream
+from mi_lib.hardware import default_device, random_stream, send
 from mi_lib.models.classifiers import Classifier
 from mi_lib.models.pretrained import is_pretrained
 from mi_lib.models.training import TrainClassifier
@@ -116,7 +116,7 @@ class TrainPrivately(TrainClassifier):
                     images = schedule.augmented(to_tensor(data.images[rows.numpy()], device), rng)
                     # Opacus computes wrong gradients for convolutions in channels-last memory.
                     images = images.clone(memory_format=torch.contiguous_format)
-                    labels = torch.tensor(data.labels[rows.numpy()], device=device)
+                    labels = send(torch.tensor(data.labels[rows.numpy()]), device)
                     self.loss(per_image(images), labels).backward()
                     optimiser.signal_skip_step(index < len(chunks))
                     optimiser.step()

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from mi_lib.checkpoint import Checkpoint, require_finite
 from mi_lib.datasets import Data, ImageSet
 from mi_lib.datasets.tensors import to_tensor
-from mi_lib.hardware import autocast, default_device, drawing_from, random_stream
+from mi_lib.hardware import autocast, default_device, drawing_from, random_stream, send
 from mi_lib.models.classifiers import Classifier, build_classifier
 from mi_lib.models.pretrained import Backbone, is_pretrained
 from mi_lib.settings import added_later
@@ -22,7 +22,7 @@ from mi_lib.store import Job, Result
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """SGD with momentum 0.9, or AdamW: one cycle, or a tenfold drop at each of `milestones` (epochs)."""
+    """SGD with momentum 0.9, or AdamW: one cycle, or a tenfold drop at each milestone epoch."""
 
     epochs: int
     learning_rate: float = 0.1
@@ -72,7 +72,8 @@ def crop_and_flip(images: torch.Tensor, rng: torch.Generator, pad: int = 4) -> t
     top, left = torch.randint(2 * pad + 1, (2, count, 1), generator=rng)
     rows, columns = top + torch.arange(height), left + torch.arange(width)
     columns = torch.where(torch.rand(count, 1, generator=rng) < 0.5, columns.flip(1), columns)
-    crops = padded[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]]
+    indices = torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]
+    crops = padded[tuple(send(index, images.device) for index in indices)]
     return crops.permute(0, 3, 1, 2)
 
 
@@ -85,7 +86,7 @@ def resized_crop_and_flip(
     warp = torch.zeros(len(images), 2, 3)
     warp[:, 0, 0], warp[:, 0, 2] = width * (coin - 0.5).sign(), (1 - width) * (2 * across - 1)
     warp[:, 1, 1], warp[:, 1, 2] = height, (1 - height) * (2 * down - 1)
-    grid = F.affine_grid(warp.to(images.device), list(images.shape), align_corners=False)
+    grid = F.affine_grid(send(warp, images.device), list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
@@ -103,7 +104,7 @@ def fit(
     model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     optimiser = schedule.optimiser_for(model)
     batches = math.ceil(len(data) / schedule.batch_size)
-    losses, order = torch.zeros(schedule.epochs * batches), torch.arange(len(data))
+    losses, order = torch.zeros(schedule.epochs * batches, device=device), torch.arange(len(data))
     for step in checkpoint.steps(len(losses), label, model, optimiser, rng, order, losses):
         batch = step % batches
         if batch == 0:
@@ -111,15 +112,15 @@ def fit(
         rows = order[batch::batches].numpy()  # equal sizes: BatchNorm suffers from a tiny last one
         images = schedule.augmented(to_tensor(data.images[rows], device), rng)
         with autocast(device):
-            loss = criterion(model(images), torch.tensor(data.labels[rows], device=device))
+            loss = criterion(model(images), send(torch.tensor(data.labels[rows]), device))
         require_finite(loss, "The classifier's loss")
         optimiser.param_groups[0]["lr"] = schedule.rate(step / batches)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
-        losses[step] = loss.item()
+        losses[step] = loss.detach()
     model.eval()
-    return losses
+    return losses.cpu()
 
 
 @dataclass(frozen=True, kw_only=True)
