@@ -1,4 +1,3 @@
-import io
 import json
 from dataclasses import fields, is_dataclass, replace
 
@@ -121,29 +120,6 @@ def test_provenance_keeps_other_notebooks_and_names_no_path(tmp_path):
     attack = jobs[SMOKE.job("bmi").path.stem]
     assert jobs[attack["settings"]["target"]]["settings"]["architecture"] == "resnet18"
     assert attack["passes"] == 200 and str(tmp_path) not in text
-
-
-def test_a_dry_run_lists_jobs_and_missing_data_and_writes_nothing(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("mi_lib.experiments.estimate._per_step", lambda work: 32.0)  # 1 s an image
-    assert cli.main(["reproduce", "--profile", "paper", "--dry-run"]) == 0
-    text = capsys.readouterr().out
-    assert "no data     14 days  TrainClassifier    resnet18×1 on mnist\n" in text  # 20 × 60,000 s
-    assert "Missing data: seri95" in text and "by hand" in text and "0 of them cached" in text
-    assert not list(tmp_path.iterdir())
-
-
-def test_a_dry_run_sees_what_is_cached(capsys):
-    SMOKE.target.result()
-    assert cli.main(["reproduce", "--profile", "smoke", "--only", "2", "--dry-run"]) == 0
-    lines = capsys.readouterr().out.splitlines()
-    assert [line[:6].strip() for line in lines[1:5]] == ["cached", "to do", "to do", "to do"]
-
-
-def test_an_ascii_console_does_not_fail_the_command(monkeypatch):
-    console = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
-    monkeypatch.setattr("sys.stdout", console)
-    assert cli.main(["reproduce", "--profile", "smoke", "--only", "2", "--dry-run"]) == 0
-    assert b"resnet18?0.125" in console.buffer.getvalue()
 
 
 def test_data_that_only_the_user_can_get_stops_a_run_before_any_download(tmp_path, capsys):

@@ -2,14 +2,17 @@
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
+from unittest.mock import patch
 
 from mi_lib import __version__
-from mi_lib.cli import audit, instahide, reproduce
+from mi_lib.cli import audit, check, instahide, reproduce
 from mi_lib.errors import MiLibError
+from mi_lib.process_settings import threads_for_idle_cores
 
-COMMANDS = {"reproduce": reproduce, "audit": audit, "instahide": instahide}
+COMMANDS = {"reproduce": reproduce, "audit": audit, "instahide": instahide, "check": check}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,8 +27,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a narrow console must not change the status
+    # `reproduce` looks again before each notebook.
+    limit = {} if args.command == "reproduce" else threads_for_idle_cores()
     try:
-        return COMMANDS[args.command].run(args) or 0
+        with patch.dict(os.environ, limit):
+            return COMMANDS[args.command].run(args) or 0
     except (MiLibError, OSError) as error:
         print(f"mi-lib: {error}", file=sys.stderr)
         return 1

@@ -2,6 +2,7 @@
 
 import argparse
 
+from mi_lib.cli.options import add_device
 from mi_lib.experiments import PROFILE_NAMES
 from mi_lib.experiments.reproduce import dry_run, reproduce
 
@@ -9,7 +10,8 @@ from mi_lib.experiments.reproduce import dry_run, reproduce
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--profile", default="", metavar="NAME",
-        help=f"one of {', '.join(PROFILE_NAMES)} (default: MI_LIB_PROFILE, or quick)",
+        help=f"one of {', '.join(PROFILE_NAMES)} (default: MI_LIB_PROFILE, or quick). "
+        "paper+omniglot and paper+hangul-fonts put that set in the place of SERI95",
     )  # fmt: skip
     parser.add_argument(
         "--only", nargs="+", action="extend", default=[], metavar="NN",
@@ -24,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dry-run", action="store_true",
         help="list the jobs, what is cached, what data is missing and an estimated time",
     )  # fmt: skip
+    add_device(parser)
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
         "--workers", type=int, metavar="N",
@@ -36,6 +39,9 @@ def run(args: argparse.Namespace) -> None:
     parameters = {name: int(text) if text.isdecimal() else text for name, text in args.parameters}
     what = args.profile, args.only, parameters, args.out
     if args.dry_run:
-        print(dry_run(*what))
+        print(dry_run(*what, device=args.device))
     else:
-        print(f"Results are in {reproduce(*what, workers=args.workers, scheduler=args.scheduler)}")
+        folder = reproduce(
+            *what, workers=args.workers, scheduler=args.scheduler, device=args.device
+        )
+        print(f"Results are in {folder}")

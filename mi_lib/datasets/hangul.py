@@ -14,7 +14,8 @@ from mi_lib.errors import MiLibError
 from mi_lib.progress import progress
 
 HGU1_HEADER = b"HGU1    "
-HGU1_RECORD = struct.Struct("2s4B")  # EUC-KR code, width, height, type, reserved
+HGU1_RECORD = struct.Struct("2s2B2x")  # EUC-KR code, width, height, two reserved bytes
+HALVES = ("SERI_Train", "SERI_Test")  # upstream's 9:1 cut, of which the attacker has both
 HANGUL_SIDE = 48
 
 
@@ -26,9 +27,9 @@ def read_hgu1(path: Path) -> Iterator[tuple[str, Image.Image]]:
     offset = len(HGU1_HEADER)
     while offset < len(data):
         try:
-            code, width, height, pixel_type, _ = HGU1_RECORD.unpack_from(data, offset)
-            if pixel_type != 0 or width * height == 0:
-                raise ValueError(f"a {width}×{height} record of type {pixel_type}")
+            code, width, height = HGU1_RECORD.unpack_from(data, offset)
+            if width * height == 0:
+                raise ValueError(f"a {width}×{height} record")
             pixels = np.frombuffer(data, np.uint8, width * height, offset + HGU1_RECORD.size)
             syllable = code.decode("euc-kr")
         except (struct.error, ValueError) as error:
@@ -55,5 +56,17 @@ def read_hangul(path: Path, name: str) -> ImageSet:
             raise MiLibError(f"{path} holds no HGU1 records. Download it again.")
         dark = ImageSet(name, np.stack(images), *labelled_by(syllables))
     else:
-        dark = read_plainly(open_path(path, name), (HANGUL_SIDE, HANGUL_SIDE))
+        dark = _read_folders(path, name)
     return ImageSet(name, 255 - dark.images, dark.labels, dark.class_names)
+
+
+def _read_folders(path: Path, name: str) -> ImageSet:
+    halves = [path / half for half in HALVES if (path / half).is_dir()]
+    if not halves and any(path.glob("*.zip")) and not any(path.glob("*/*.*")):
+        raise MiLibError(f"{path} holds zip archives. Unpack them there: 7-Zip joins split ones.")
+    size = HANGUL_SIDE, HANGUL_SIDE
+    parts = [read_plainly(open_path(folder, name), size) for folder in halves or [path]]
+    if len(parts) == 1:
+        return parts[0]
+    syllables = [part.class_names[label] for part in parts for label in part.labels]
+    return ImageSet(name, np.concatenate([part.images for part in parts]), *labelled_by(syllables))

@@ -25,15 +25,13 @@ from mi_lib.errors import MiLibError, require_count
 from mi_lib.experiments.plan import in_order, label
 from mi_lib.files import cache_folder
 from mi_lib.hardware import default_device
+from mi_lib.process_settings import KEEP_MEMORY
 from mi_lib.progress import progress
 from mi_lib.store import Job
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 MAX_WORKERS = 256
 CONNECT_SECONDS = 10.0
-# Dask has glibc hand freed memory back at once, and PyTorch then spends half of each step faulting
-# it in again. With these, a worker keeps one heap and reuses it.
-KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": 2**32, "MALLOC_MMAP_MAX_": 0, "MALLOC_ARENA_MAX": 1}
 
 
 def worker_environments(workers: int) -> list[dict[str, str]]:
@@ -43,7 +41,7 @@ def worker_environments(workers: int) -> list[dict[str, str]]:
         raise MiLibError(f"One machine takes {MAX_WORKERS} workers at most, not {workers}.")
     device = default_device()
     if device.type != "cuda":
-        return [{}] * workers
+        return [{}] * (workers if device.type == "cpu" else 1)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",") if visible else list(map(str, range(torch.cuda.device_count())))
     gpus = gpus if device.index is None else [gpus[device.index]]
@@ -55,7 +53,9 @@ def local_cluster(workers: int) -> Iterator[Client]:
     """Worker processes that share out this one's threads, and are restarted if they die."""
     environments = worker_environments(workers)
     threads = max(1, torch.get_num_threads() // len(environments))
-    at_start = KEEP_MEMORY | {f"{name}_NUM_THREADS": threads for name in ("OMP", "MKL", "OPENBLAS")}
+    at_start = KEEP_MEMORY | {
+        f"{name}_NUM_THREADS": str(threads) for name in ("OMP", "MKL", "OPENBLAS")
+    }
     # A scheduler runs whatever it is sent, and other users of this machine can reach loopback.
     security = Security.temporary()
     shared = LOOPBACK | {"protocol": "tls", "security": security}

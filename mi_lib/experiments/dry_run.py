@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from mi_lib.datasets import CATALOG
 from mi_lib.experiments.estimate import estimate_seconds
 from mi_lib.experiments.plan import data_in, label
-from mi_lib.hardware import describe_hardware
+from mi_lib.hardware import default_device, describe_hardware
+from mi_lib.progress import progress
 from mi_lib.store import Job
 
 
 def describe_plan(jobs: Sequence[Job]) -> str:
     lines, cached, total = [f"{'state':9}{'estimate':>10}  {'job':19}of"], 0, 0.0
-    for job in jobs:
+    for job in progress(jobs, "timing a few steps of each job"):
         state = _state(job)
         seconds = 0.0 if state == "cached" else estimate_seconds(job)
         cached, total = cached + (state == "cached"), total + seconds
@@ -23,9 +24,9 @@ def describe_plan(jobs: Sequence[Job]) -> str:
         lines.append(f"Missing data: {name} ({CATALOG[name].about}); {route}.")
     lines.append(
         f"{len(jobs)} jobs, {cached} of them cached. The rest take roughly {duration(total)} in "
-        f"one process here ({describe_hardware()})."
+        f"one process on {default_device()} ({describe_hardware()})."
     )
-    lines.append("Work outside the store, as in notebooks 09 to 13, is not counted.")
+    lines.append("Scoring, and work outside the store such as InstaHide's, is not counted.")
     return "\n".join(lines)
 
 

@@ -1,44 +1,51 @@
-"""Roughly how long a job will take on this machine, from timing a few steps on noise."""
+"""Roughly how long a job will take on this device, from a few steps on untrained networks."""
 
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import cache
+import math
+from dataclasses import fields, is_dataclass, replace
+from functools import cache, lru_cache
+from statistics import median
+from typing import Any
 
 import numpy as np
 
-from mi_lib.checkpoint import Checkpoint
-from mi_lib.datasets import Data, ImageSet
-from mi_lib.experiments.jobs import Images, Invert, PretrainedFeatures, Unrelated
+from mi_lib.datasets import Data, ImageSet, bundled_auxiliary
+from mi_lib.experiments.jobs import Images, Invert, PretrainedFeatures, Unrelated, Victim
+from mi_lib.experiments.scratch import scratch_store
+from mi_lib.experiments.stopwatch import Stopwatch
 from mi_lib.hardware import default_device, random_stream
-from mi_lib.models import Schedule, TrainClassifier, build_classifier
+from mi_lib.inversion import Attack, Target
+from mi_lib.models import Schedule, TrainClassifier
 from mi_lib.models.defences import TrainFolded, TrainPrivately
 from mi_lib.models.denoiser import TrainDenoiser
 from mi_lib.models.gan import TrainDCGAN
 from mi_lib.models.training import fit
 from mi_lib.store import Job
 
-# Costs in units of one image of plain training.
-PASS, PRIVATE_IMAGE = 0.8, 2.0
-INCEPTION_IMAGE = 3.4  # of a full-width ResNet-18: 5.7 against 3 × 0.56 billion multiplications
+CPU_BATCH = 32  # beyond it, a CPU's time for training grows in step with the batch
+PRIVATE_IMAGE = 2.0  # in images of plain training
+# In images of training a full-width ResNet-18, which takes 3 × 0.56 billion multiplications.
+FEATURE_IMAGE = {"inception": 3.4, "dinov2": 0.9}
+YARDSTICK = TrainClassifier(
+    data=Data("cifar10-2k"), architecture="resnet18", schedule=Schedule(epochs=1, batch_size=256)
+)
 
 
 def estimate_seconds(job: Job) -> float:
-    """Scoring takes seconds, and counts as nothing. So do attacks on a model that is given."""
+    """Scoring takes seconds, and counts as nothing."""
     match job:
         case TrainFolded():
             return 0.0
         case TrainClassifier():
             images = job.schedule.epochs * job.data.outline.images
-            dearer = PRIVATE_IMAGE if isinstance(job, TrainPrivately) else 1
-            return dearer * images * _per_image(job.architecture, job.width)
-        case Invert(target=TrainClassifier() as target):
-            return PASS * planned_passes(job) * _per_image(target.architecture, target.width)
+            return (PRIVATE_IMAGE if isinstance(job, TrainPrivately) else 1) * images * _image(job)
+        case Invert():
+            classes = len(job.attacked)
+            return _attack(job.attack, job.target, job.aux, classes, job.per_class)
         case PretrainedFeatures():
-            return INCEPTION_IMAGE * _count(job.images) * _per_image("resnet18", 1.0)
+            return FEATURE_IMAGE.get(job.network, 1) * _count(job.images) * _image(YARDSTICK)
         case TrainDCGAN() | TrainDenoiser():
-            brief = replace(job, aux=_noise(16), settings=replace(job.settings, steps=3))  # type: ignore[arg-type]
-            return job.settings.steps * _per_step(brief.compute)
+            replace(job, aux=_stand_in(job.aux)).compute(stopwatch := Stopwatch())
+            return stopwatch.projected_seconds
     return 0.0
 
 
@@ -63,29 +70,50 @@ def _count(images: Images) -> int:
 
 
 @cache
-def _per_image(architecture: str, width: float) -> float:
-    batch = 32 if default_device().type == "cpu" else 256
-    model = build_classifier(architecture, channels=3, classes=10, width=width)
-    schedule, data = Schedule(epochs=3, batch_size=batch, learning_rate=0), _noise(batch)
-    return _per_step(lambda clock: fit(model, data, schedule, random_stream(0), clock)) / batch
+def _image(job: TrainClassifier) -> float:
+    """The seconds of training for each image."""
+    most = CPU_BATCH if default_device().type == "cpu" else math.inf
+    batch, (channels, *size) = int(min(most, job.schedule.batch_size)), job.input_shape
+    pixels = np.random.default_rng(0).integers(256, size=(batch, *size, channels), dtype=np.uint8)
+    noise = ImageSet("noise", pixels, np.zeros(batch, int))
+    schedule = replace(job.schedule, epochs=4, batch_size=batch, learning_rate=0)
+    model = job._build(random_stream(0))
+    model.features.requires_grad_(not job.frozen)
+    fit(model, noise, schedule, random_stream(0), stopwatch := Stopwatch())
+    return median(stopwatch.laps) / batch
 
 
 @cache
-def _noise(count: int) -> ImageSet:
-    pixels = np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
-    return ImageSet("noise", pixels, np.arange(count) % 10)
+def _attack(attack: Attack, victim: Victim, aux: Data, classes: int, per_class: int) -> float:
+    """The attack itself, with its generators, batches and views. Its priors are barely trained."""
+    values = {field.name: _one_step(getattr(attack, field.name)) for field in fields(attack)}
+    brief, images, target = replace(attack, **values), _stand_in(aux), _target(victim)
+    with scratch_store():
+        for prior in brief.priors(images, target.input_shape):
+            prior.ensure()
+        stopwatch = Stopwatch()
+        brief(target, images, per_class=per_class, classes=range(classes), checkpoint=stopwatch)
+        return stopwatch.projected_seconds
 
 
-def _per_step(work: Callable[[Checkpoint], object]) -> float:
-    """The fastest step, since the first also pays for setting up."""
-    laps = []
+def _one_step(setting: Any) -> Any:
+    """A prior's settings, cut down to the least training."""
+    if not is_dataclass(setting) or not hasattr(setting, "steps"):
+        return setting
+    least = {"steps": 1, "batch_size": 2}
+    return replace(setting, **{k: v for k, v in least.items() if hasattr(setting, k)})  # type: ignore[type-var]
 
-    class Stopwatch(Checkpoint):
-        def steps(self, count: int, label: str, *state: object) -> Iterator[int]:
-            for step in range(count):
-                started = time.perf_counter()
-                yield step
-                laps.append(time.perf_counter() - started)
 
-    work(Stopwatch())
-    return min(laps)
+@lru_cache(maxsize=2)
+def _target(victim: Victim) -> Target:
+    model = (
+        victim._build(random_stream(0)) if isinstance(victim, TrainClassifier) else victim.model()
+    )
+    return Target(model, victim.input_shape, victim.mean, victim.std)
+
+
+def _stand_in(aux: Data | ImageSet) -> ImageSet:
+    """A few images of the same kind."""
+    if isinstance(aux, Data) and aux.missing:
+        aux = bundled_auxiliary(aux.outline.channels)
+    return aux.load().select(slice(16))

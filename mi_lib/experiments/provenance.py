@@ -43,7 +43,7 @@ def record(run: Run, notebook: str, jobs: Sequence[Job]) -> None:
     notebooks = recorded(run)
     sets = sorted({(data.name, data.split) for data in data_in(*jobs)})
     notebooks[notebook] = {
-        "profile": run.profile.name,
+        "profile": run.profile.title,
         "seed": run.seed,
         "date": datetime.now(UTC).date().isoformat(),
         "versions": {"mi-lib": __version__, "python": platform.python_version()}

@@ -1,15 +1,18 @@
 """Running the notebooks in batch."""
 
+import os
 import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from mi_lib.errors import MiLibError, choose
 from mi_lib.experiments.run import Run, start
 from mi_lib.files import NOTEBOOKS, atomic_path
+from mi_lib.process_settings import KEEP_MEMORY, threads_for_idle_cores
 
 
 def find_notebooks(only: Sequence[str] = ()) -> list[Path]:
@@ -28,41 +31,51 @@ def reproduce(
     *,
     workers: int | None = None,
     scheduler: str | None = None,
+    device: str | None = None,
 ) -> Path:
     """Execute notebooks, and return the folder that holds their tables, figures and copies.
 
     With `workers` (a local Dask cluster) or `scheduler` (the address of a running one), the
-    notebooks' stored jobs run there first, and the notebooks then find them done.
+    notebooks' stored jobs run there first, and the notebooks then find them done. `device` is that
+    of the notebooks and of local workers.
     """
-    from mi_lib.experiments import provenance
-    from mi_lib.experiments.plan import data_in, plan
-    from mi_lib.hardware import default_device
+    from mi_lib.hardware import using_device
 
     notebooks, run = find_notebooks(only), _checked_run(profile, parameters, out)
     if workers is not None and scheduler is not None:
         raise MiLibError("Give workers or a scheduler, not both.")
-    # A file in the way or a misnamed device stops the run now, not after some of the work.
-    provenance.recorded(run)
-    default_device()
+    with using_device(device):
+        _run(notebooks, run, workers, scheduler)
+    return run.folder
+
+
+def _run(notebooks: list[Path], run: Run, workers: int | None, scheduler: str | None) -> None:
+    from mi_lib.experiments import provenance
+    from mi_lib.experiments.plan import data_in, plan
+    from mi_lib.hardware import announce_device
+
+    provenance.recorded(run)  # a file in the way stops the run now, not after some of the work
     jobs = {notebook: plan(notebook, run) for notebook in notebooks}
     every_job = [job for planned in jobs.values() for job in planned]
     # Get the data once, and fail now if some is missing, not hours into the run.
     missing = {(data.name, data.split): data for data in data_in(*every_job) if data.missing}
     for data in sorted(missing.values(), key=lambda data: data.downloadable):
         data.load()
+    announce_device()
     if workers is not None or scheduler is not None:
         from mi_lib.experiments.cluster import join_cluster, local_cluster, run_on
 
         with join_cluster(scheduler or "") if workers is None else local_cluster(workers) as client:
             run_on(client, every_job)
     for notebook in notebooks:
-        print(f"{notebook.stem} ({run!r})", file=sys.stderr, flush=True)
+        limit = threads_for_idle_cores()
+        busy = "".join(f"; other work holds cores, so {k}={v}" for k, v in limit.items())
+        print(f"{notebook.stem} ({run!r}{busy})", file=sys.stderr, flush=True)
         started = time.monotonic()
-        _execute(notebook, run.folder / "notebooks" / notebook.name, run.parameters)
+        _execute(notebook, run.folder / "notebooks" / notebook.name, run.parameters, limit)
         if jobs[notebook]:
             provenance.record(run, notebook.stem, jobs[notebook])
         print(f"  done in {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
-    return run.folder
 
 
 def dry_run(
@@ -70,13 +83,17 @@ def dry_run(
     only: Sequence[str] = (),
     parameters: Mapping[str, Any] | None = None,
     out: str | Path = "",
+    *,
+    device: str | None = None,
 ) -> str:
     """The jobs that `reproduce` would run, which are cached, what data is missing, and how long."""
     from mi_lib.experiments.dry_run import describe_plan
     from mi_lib.experiments.plan import in_order, plan
+    from mi_lib.hardware import using_device
 
     notebooks, run = find_notebooks(only), _checked_run(profile, parameters, out)
-    return describe_plan(in_order(job for notebook in notebooks for job in plan(notebook, run)))
+    with using_device(device):
+        return describe_plan(in_order(job for notebook in notebooks for job in plan(notebook, run)))
 
 
 def _checked_run(profile: str, parameters: Mapping[str, Any] | None, out: str | Path) -> Run:
@@ -93,7 +110,7 @@ def _checked_run(profile: str, parameters: Mapping[str, Any] | None, out: str | 
     return run
 
 
-def _execute(source: Path, copy: Path, parameters: dict[str, Any]) -> None:
+def _execute(source: Path, copy: Path, parameters: dict[str, Any], limit: dict[str, str]) -> None:
     import papermill
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
@@ -106,7 +123,8 @@ def _execute(source: Path, copy: Path, parameters: dict[str, Any]) -> None:
         if sys.platform != "win32":  # sockets in a private folder, in place of open TCP ports
             kernel.transport, kernel.ip = "ipc", f"{private}/kernel"
         try:
-            papermill.execute_notebook(source, draft, parameters, progress_bar=False, km=kernel)
+            with patch.dict(os.environ, KEEP_MEMORY | limit | dict(os.environ)):
+                papermill.execute_notebook(source, draft, parameters, progress_bar=False, km=kernel)
         except papermill.PapermillExecutionError as error:
             failure = error
         except KeyboardInterrupt:

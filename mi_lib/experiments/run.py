@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from mi_lib.experiments.suite import Suite
 
 PROFILE_NAMES = ("smoke", "quick", "standard", "paper")
+STAND_INS = ("omniglot", "hangul-fonts")  # for SERI95, which has to be fetched by hand
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,12 @@ class Profile:
     """A name for a set of data, widths and budgets, which `profiles/` spells out."""
 
     name: str
+    stand_in: str = ""  # the set in SERI95's place
+
+    @property
+    def title(self) -> str:
+        """How it is asked for, and how its results are labelled."""
+        return f"{self.name}+{self.stand_in}" if self.stand_in else self.name
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,18 +40,19 @@ class Run:
     folder: Path
 
     def __repr__(self) -> str:
-        return f"profile {self.profile.name}, seed {self.seed}"
+        return f"profile {self.profile.title}, seed {self.seed}"
 
     @property
     def parameters(self) -> dict[str, str | int]:
         """Those that give a notebook this run."""
-        return {"profile": self.profile.name, "out": str(self.folder), "seed": self.seed}
+        return {"profile": self.profile.title, "out": str(self.folder), "seed": self.seed}
 
     @property
     def suite(self) -> "Suite":
-        from mi_lib.experiments.profiles import SUITES  # imports torch, unlike InstaHide
+        from mi_lib.experiments.profiles import SUITES, paper  # imports torch, unlike InstaHide
 
-        return SUITES[self.profile.name].seeded(self.seed)
+        stand_in = self.profile.stand_in
+        return (paper.suite(stand_in) if stand_in else SUITES[self.profile.name]).seeded(self.seed)
 
     @property
     def studies(self) -> dict[str, "Study"]:
@@ -67,7 +75,7 @@ class Run:
         from IPython.display import display
 
         saved = table.reset_index() if any(table.index.names) else table
-        stamp = {"profile": self.profile.name, "seed": self.seed}
+        stamp = {"profile": self.profile.title, "seed": self.seed}
         saved = saved.assign(**{key: value for key, value in stamp.items() if key not in saved})
         with atomic_path(self.folder / f"{name}.csv") as draft:
             saved.to_csv(draft, index=False)
@@ -78,10 +86,11 @@ class Run:
 def start(profile: str = "", out: str | Path = "", seed: int = 0) -> Run:
     """Check a notebook's parameters. An empty `profile` means MI_LIB_PROFILE, or else quick."""
     name = profile or os.environ.get("MI_LIB_PROFILE") or "quick"
-    choose(dict.fromkeys(PROFILE_NAMES), name, "profile")
+    profiles = [*map(Profile, PROFILE_NAMES), *(Profile("paper", data) for data in STAND_INS)]
+    chosen = choose({each.title: each for each in profiles}, name, "profile")
     require_count("seed", seed, least=0)
     # papermill hands over `-p out 2027` as a number.
     folder = results_folder(name, str(out))
     if out == "" and name == "standard" and (folder.parent.parent / "mi_lib").is_dir():
         folder = folder.with_name("standard-rerun")  # a checkout's own are replaced only by name
-    return Run(Profile(name), seed, checked_folder(folder, ()))
+    return Run(chosen, seed, checked_folder(folder, ()))

@@ -83,7 +83,7 @@ class Attack(Settings, ABC):
         return Objective(terms, scene.target, scene.aux.background_level)
 
     def images_a_step(self, classes: int, per_class: int) -> int:
-        """Images that take each of its `steps`, over a whole run. The dry run prices these."""
+        """Images that take each of its `steps`, over a whole run, for setting equal budgets."""
         return classes * per_class
 
     def priors(self, aux: Data | ImageSet, shape: tuple[int, int, int]) -> list[Job]:

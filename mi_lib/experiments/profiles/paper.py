@@ -16,14 +16,14 @@ def _classifier(data: str, architecture: str = "resnet18") -> TrainClassifier:
     return TrainClassifier(data=Data(data), architecture=architecture, schedule=schedule)
 
 
-def _study(data: str, aux: str, photographs: bool = False) -> Study:
+def _study(data: str, aux: str, photographs: bool = False, stand_in: str = "") -> Study:
     target = _classifier(data)
     fifty_epochs = 50 * CATALOG[aux].outline.images // 256
     gan = DCGAN(steps=fifty_epochs, batch_size=256, width=128, learning_rate=2e-4)
     return Study(
         target=target,
         evaluator=replace(target, architecture="dla", seed=1),
-        aux=Data(aux),
+        aux=Data(stand_in or aux),
         attacks=(
             BMI(),
             GMI(steps=1000, learning_rate=0.02, gan=gan),
@@ -37,18 +37,21 @@ def _study(data: str, aux: str, photographs: bool = False) -> Study:
     )
 
 
-DIGITS = _study("mnist", "seri95")
-PHOTOS = _study("cifar10", "cifar100", photographs=True)
+def suite(stand_in: str = "") -> Suite:
+    """With `stand_in`, that set takes the place of SERI95. The budgets stay the paper's."""
+    digits = _study("mnist", "seri95", stand_in=stand_in)
+    return Suite(
+        handwriting={
+            "digits": digits,
+            "letters": _study("emnist-letters", "seri95", stand_in=stand_in),
+        },
+        photos=_study("cifar10", "cifar100", photographs=True),
+        architectures=tuple(_classifier("cifar10", name) for name in OTHER_ARCHITECTURES),
+        undefended=digits,
+        curve_steps=(1000, 3000, 8000, 24_000),
+        # The paper does not give its DP-SGD schedule, so this one is ours.
+        private_schedule=Schedule(epochs=20, learning_rate=0.2, batch_size=1000, weight_decay=0),
+    )
 
-SUITE = Suite(
-    handwriting={
-        "digits": DIGITS,
-        "letters": _study("emnist-letters", "seri95"),
-    },
-    photos=PHOTOS,
-    architectures=tuple(_classifier("cifar10", name) for name in OTHER_ARCHITECTURES),
-    undefended=DIGITS,
-    curve_steps=(1000, 3000, 8000, 24_000),
-    # The paper does not give its DP-SGD schedule, so this one is ours.
-    private_schedule=Schedule(epochs=20, learning_rate=0.2, batch_size=1000, weight_decay=0),
-)
+
+SUITE = suite()
