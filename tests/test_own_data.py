@@ -213,14 +213,14 @@ def test_the_bundled_auxiliary_set_follows_the_kind_of_images():
     framed = np.pad(photographs.images, [(0, 0), (10, 10), (10, 10), (0, 0)])
     for arguments, name, background, channels in [
         ((1,), "hangul-fonts", 0, 1),
-        ((3,), "cifar10-2k", None, 3),
+        ((3,), "dead-leaves", None, 3),
         ((3, digits), "hangul-fonts", 0, 1),
         ((1, ink), "hangul-fonts-on-white", 255, 1),
         ((1, ink, "drawings"), "hangul-fonts-on-white", 255, 1),
-        ((1, photographs.resized(32, 32, 1)), "cifar10-2k-grey", None, 1),
-        ((3, replace(photographs, images=framed)), "cifar10-2k", None, 3),
-        ((3, replace(photographs, images=photographs.images // 4)), "cifar10-2k", None, 3),
-        ((1, digits, "photographs"), "cifar10-2k-grey", None, 1),
+        ((1, photographs.resized(32, 32, 1)), "dead-leaves-grey", None, 1),
+        ((3, replace(photographs, images=framed)), "dead-leaves", None, 3),
+        ((3, replace(photographs, images=photographs.images // 4)), "dead-leaves", None, 3),
+        ((1, digits, "photographs"), "dead-leaves-grey", None, 1),
     ]:
         aux = bundled_auxiliary(*arguments).load()
         assert (aux.name, aux.background, aux.input_shape[0]) == (name, background, channels)

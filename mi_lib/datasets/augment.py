@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from mi_lib.datasets.image_set import ImageSet
 from mi_lib.datasets.tensors import to_tensor
+from mi_lib.hardware import send
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +37,8 @@ class Warp:
             return low + (high - low) * torch.rand(count, generator=rng)
 
         if self.erase:
-            cells = (torch.rand(count, 1, 4, 4, generator=rng) < self.erase).to(images)
+            erased = torch.rand(count, 1, 4, 4, generator=rng) < self.erase
+            cells = send(erased.to(images.dtype), images.device)
             tone = images.detach().flatten(2).median(dim=2).values[..., None, None]
             images = images.lerp(tone, F.interpolate(cells, (height, width), mode="bilinear"))
         angle = uniform(-1, 1) * math.radians(self.degrees)
@@ -47,7 +49,7 @@ class Warp:
             across = across * uniform(-1, 1).sign()
         cos, sin, aspect = angle.cos(), angle.sin(), height / width
         affine = [across * cos, -down * sin * aspect, x, across * sin / aspect, down * cos, y]
-        theta = torch.stack(affine, dim=1).view(count, 2, 3).to(images.device)
+        theta = send(torch.stack(affine, dim=1).view(count, 2, 3), images.device)
         grid = F.affine_grid(theta, [count, channels, *(size or (height, width))], False)
         if fill is None:
             return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
@@ -87,5 +89,6 @@ class Crops:
 
 def border(images: Tensor) -> Tensor:
     """H×W weights: 0 over the middle of an image, rising to 1 at its edge."""
-    down, across = (torch.linspace(-1, 1, side).abs().to(images) for side in images.shape[2:])
-    return ((torch.maximum(down[:, None], across) - 0.55) / 0.45).clamp(min=0)
+    down, across = (torch.linspace(-1, 1, side).abs() for side in images.shape[2:])
+    weights = ((torch.maximum(down[:, None], across) - 0.55) / 0.45).clamp(min=0)
+    return send(weights.to(images.dtype), images.device)

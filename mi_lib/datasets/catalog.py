@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mi_lib.datasets import downloads, hangul, photo_downloads, readers
+from mi_lib.datasets.dead_leaves import dead_leaves
 from mi_lib.datasets.image_set import ImageSet
 from mi_lib.datasets.layout import stamp, visible_files
 from mi_lib.errors import MiLibError, choose
@@ -43,6 +44,7 @@ class Entry:
     splits: tuple[str, ...] = ("train", "test")
     change: Callable[[ImageSet], ImageSet] | None = None  # applied to what is stored
     stored_as: str | None = None  # the set whose files it shares
+    generate: Callable[[], ImageSet] | None = None  # in a moment, so it is never stored
 
 
 def _official(name: str, fetch: downloads.Fetch, *archives: str) -> Callable[[], downloads.Splits]:
@@ -85,6 +87,18 @@ CATALOG = {
         splits=("train",),
         change=lambda drawings: replace(drawings, images=255 - drawings.images),
         stored_as="hangul-fonts",
+    ),
+    "dead-leaves": Entry(
+        "Generated: overlapping shapes, with the edges and colours of photographs",
+        Outline(2400, 1, 3),
+        splits=("train",),
+        generate=dead_leaves,
+    ),
+    "dead-leaves-grey": Entry(
+        "Generated: dead-leaves in grey",
+        Outline(2400, 1, 1),
+        splits=("train",),
+        generate=partial(dead_leaves, grey=True),
     ),
     "mnist": Entry(
         "LeCun, Cortes and Burges",
@@ -144,7 +158,8 @@ CATALOG = {
         _archived("flowers", photo_downloads.fetch_flowers),
     ),
     "seri95": Entry(
-        "Handwritten Hangul (Kim and Xie, 2015), from github.com/callee2006/HangulDB",
+        "Handwritten Hangul (Kim and Xie, 2015): SERI_Train and SERI_Test, from "
+        "github.com/callee2006/HangulDB or github.com/hslyu/HangulDB-Image",
         Outline(520_000, 520, 1),
         splits=("train",),
     ),
@@ -169,20 +184,24 @@ def locate(name: str, split: str = "train") -> Path | None:
 
 def load_named(name: str, split: str = "train") -> ImageSet:
     """A set of the catalogue, downloaded if need be, whatever the working directory holds."""
+    entry = choose(CATALOG, name, "data set")
+    if split not in entry.splits:
+        raise MiLibError(f"{name} has no split {split!r}, only: {', '.join(entry.splits)}.")
+    if entry.generate:
+        return entry.generate()
     path = _find_or_obtain(name, split).resolve()
     return _read(path, name, stamp(visible_files(path)))
 
 
 def _find_or_obtain(name: str, split: str) -> Path:
-    entry = choose(CATALOG, name, "data set")
-    if split not in entry.splits:
-        raise MiLibError(f"{name} has no split {split!r}, only: {', '.join(entry.splits)}.")
+    entry = CATALOG[name]
     if path := locate(name, split):
         return path
     if entry.obtain is None:
         raise MiLibError(
             f"{name} is missing. {entry.about}: put its files in {cache_folder() / name}, "
-            f"or in {name}/ under a folder that MI_LIB_DATA names."
+            f"or in {name}/ under a folder that MI_LIB_DATA names. To run the paper profile "
+            "without it, name a stand-in: --profile paper+omniglot."
         )
     for part, images in entry.obtain().items():
         images.save(cache_folder() / name / f"{part}.npz")

@@ -31,7 +31,8 @@ class Data:
     @property
     def missing(self) -> bool:
         """Whether it has yet to be downloaded, derived or fetched by hand."""
-        return self.name in CATALOG and locate(self.name, self.split) is None
+        entry = CATALOG.get(self.name)
+        return bool(entry and not entry.generate and locate(self.name, self.split) is None)
 
     @property
     def downloadable(self) -> bool:

@@ -53,7 +53,7 @@ def bundled_auxiliary(
 ) -> Data:
     """The auxiliary set for a model of `channels` whose images are like `sample`, or of `kind`."""
     names = {
-        PHOTOGRAPHS: "cifar10-2k-grey" if channels == 1 else "cifar10-2k",
+        PHOTOGRAPHS: "dead-leaves-grey" if channels == 1 else "dead-leaves",
         LIGHT_ON_DARK: "hangul-fonts",
         DARK_ON_LIGHT: "hangul-fonts-on-white",
     }

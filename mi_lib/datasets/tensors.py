@@ -3,9 +3,11 @@
 import numpy as np
 import torch
 
+from mi_lib.hardware import send
+
 
 def to_tensor(images: np.ndarray, device: torch.device | str = "cpu") -> torch.Tensor:
-    return torch.tensor(np.ascontiguousarray(images), device=device).permute(0, 3, 1, 2) / 127.5 - 1
+    return send(torch.tensor(np.ascontiguousarray(images)), device).permute(0, 3, 1, 2) / 127.5 - 1
 
 
 def to_images(batch: torch.Tensor) -> np.ndarray:

@@ -9,7 +9,14 @@ from torch.nn import functional as F
 from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import Data, ImageSet
 from mi_lib.datasets.augment import SPARSE_CROPS, Crops, Warp
-from mi_lib.hardware import autocast, default_device, drawing_from, random_stream
+from mi_lib.hardware import (
+    autocast,
+    default_device,
+    drawing_from,
+    normal_noise,
+    random_stream,
+    send,
+)
 from mi_lib.models.gan import descend
 from mi_lib.settings import Count, Natural, Settings, Weight
 from mi_lib.store import Job, Result
@@ -39,7 +46,7 @@ class Denoiser(nn.Module):
 
     def forward(self, noisy: Tensor, sigma: Tensor | float) -> Tensor:
         """`sigma` is one level for all images, or one for each."""
-        sigma = torch.as_tensor(sigma, device=noisy.device).view(-1, 1, 1, 1)
+        sigma = send(torch.as_tensor(sigma), noisy.device).view(-1, 1, 1, 1)
         centred, total = noisy - self.mean, (sigma**2 + self.spread**2).sqrt()
         biases = self.biases(sigma.log().view(-1, 1)).unbind(1)
         height, width = noisy.shape[2:]
@@ -95,9 +102,9 @@ class TrainDenoiser(Job):
             settings.steps, "training the prior", denoiser, optimiser, rng
         ):
             clean = crops(settings.batch_size, rng, device)
-            draw = torch.randn(len(clean), 1, 1, 1, generator=rng).to(device)
+            draw = send(torch.randn(len(clean), 1, 1, 1, generator=rng), device)
             sigma = (typical_log_sigma + 1.1 * draw).exp()
-            noisy = clean + sigma * torch.randn(clean.shape, generator=rng).to(device)
+            noisy = clean + sigma * normal_noise(clean.shape, rng, device)
             weight = 1 / sigma**2 + 1 / spread**2
             loss = (weight * (denoiser(noisy, sigma) - clean) ** 2).mean()
             ramp = min((step + 1) / 50, 1, 2 * (1 - step / settings.steps))
