@@ -20,8 +20,8 @@ def loss_threshold_auc(
     other_labels: np.ndarray,
 ) -> Estimate:
     """How often a member's loss is below that of a non-member of its class (Yeom et al., 2018)."""
-    members, others = _log_odds(member_logits, member_labels), _log_odds(other_logits, other_labels)
-    return _auc(members, member_labels, others, other_labels)
+    members, others = log_odds(member_logits, member_labels), log_odds(other_logits, other_labels)
+    return stratified_auc(members, member_labels, others, other_labels)
 
 
 def nearness_auc(
@@ -47,10 +47,10 @@ def nearness_auc(
     member_labels, other_labels = np.asarray(member_labels), np.asarray(other_labels)
     if (member_labels.shape, other_labels.shape) != (inside.shape, outside.shape):
         raise MiLibError("Give one label for each member and each non-member, or no labels.")
-    return _auc(inside, member_labels, outside, other_labels)
+    return stratified_auc(inside, member_labels, outside, other_labels)
 
 
-def _log_odds(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def log_odds(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Ranks images as the loss does, but does not round to 0 when the model is sure."""
     logits, labels = checked_logits(logits, labels)
     intended = labels[:, None] == np.arange(logits.shape[1])
@@ -70,7 +70,7 @@ def _stratum(members: np.ndarray, others: np.ndarray) -> _Stratum:
     return _Stratum(beaten.mean(), m, n, beaten.var() / m + lost.var() / n)
 
 
-def _auc(
+def stratified_auc(
     members: np.ndarray, member_labels: np.ndarray, others: np.ndarray, other_labels: np.ndarray
 ) -> Estimate:
     """P(a member scores higher), ties counting half, within classes: an easy class is no member.

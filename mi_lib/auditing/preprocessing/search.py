@@ -85,7 +85,7 @@ class Search:
                 leads = np.full((len(part), 2), -1.0)
             else:
                 inputs = (self._fixed or pipeline.overall).apply(pixels).to(self._model.device)
-                leads = _leads(self._model(inputs).double().cpu().numpy(), labels)
+                leads = _leads(self._model(inputs).cpu().double().numpy(), labels)
             self._leads[pipeline] = np.concatenate([known, leads])
 
 
