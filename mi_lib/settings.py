@@ -12,6 +12,7 @@ from mi_lib.errors import MiLibError
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
 STRICT = ConfigDict(strict=True, arbitrary_types_allowed=True)
 

@@ -15,7 +15,14 @@ import mi_lib
 from mi_lib.code_hash import code_hash
 from mi_lib.store import RELEASED_CODE
 
-PLACES = ("mi_lib.inversion", "mi_lib.models", "mi_lib.experiments.jobs", "mi_lib.datasets.augment")
+PLACES = (
+    "mi_lib.inversion",
+    "mi_lib.models",
+    "mi_lib.experiments.jobs",
+    "mi_lib.datasets.augment",
+    "mi_lib.membership",
+    "mi_lib.experiments.membership",
+)
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ MIN_SIDE, MAX_SIDE = 8, 512
 PerChannel = float | Sequence[float]
 
 
-class _ViewAsReshape(TorchFunctionMode):
+class ViewAsReshape(TorchFunctionMode):
     """Lets a model that flattens with `.view` run channels-last, where `.view` would raise."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -45,7 +45,7 @@ class _Runner:
     def __call__(self, x: Tensor, readings: Readings | None = None) -> Tensor:
         self._hand_out(readings)
         try:
-            with _ViewAsReshape() if self.reshape_views else nullcontext():
+            with ViewAsReshape() if self.reshape_views else nullcontext():
                 x = x.to(self.dtype, memory_format=self.layout, copy=True)
                 return self.readout.logits(self.model, x)
         finally:
