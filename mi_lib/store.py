@@ -106,22 +106,25 @@ class Job(ABC):
             return path
         for job in self.needs():
             job.ensure()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):  # a second run waits here, then finds it done
-            if not path.exists():
-                self._run(path)
-        return path
+        return compute_once(path, self.compute, describe(self))
 
-    def _run(self, path: Path) -> None:
+
+def compute_once(path: Path, compute: Callable[[Checkpoint], Result], config: Any = None) -> Path:
+    """Write a result to `path` unless it is there. Work that was cut short resumes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):  # a second run waits here, then finds it done
+        if path.exists():
+            return path
         scratch = path.with_suffix(".partial")
         checkpoint = Checkpoint(scratch / "state.pt")
-        tensors, info = self.compute(checkpoint)
-        record = {"format": FORMAT_VERSION, "config": describe(self), **info}
+        tensors, info = compute(checkpoint)
+        record = {"format": FORMAT_VERSION, "config": config, **info}
         record |= {"seconds": checkpoint.seconds, "hardware": describe_hardware()}
         with atomic_path(path) as draft:
             plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
             save_file(plain, draft, {"mi_lib": json.dumps(record)})
         shutil.rmtree(scratch, ignore_errors=True)
+    return path
 
 
 def read_result(path: Path) -> Result:

@@ -8,10 +8,10 @@ from mi_lib.experiments import estimate, start
 from mi_lib.experiments.plan import data_in, plan
 from mi_lib.experiments.profiles import SUITES
 from mi_lib.experiments.reproduce import find_notebooks
-from mi_lib.experiments.stopwatch import Stopwatch
 from mi_lib.inversion import Target
 from mi_lib.models.denoiser import TrainDenoiser
 from mi_lib.models.gan import TrainDCGAN
+from mi_lib.stopwatch import Stopwatch
 
 SMOKE = SUITES["smoke"].handwriting["digits"]
 

@@ -12,7 +12,6 @@ from torch import nn
 from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import Data, ImageSet
 from mi_lib.datasets.tensors import to_tensor
-from mi_lib.experiments.scratch import scratch_store
 from mi_lib.hardware import DeviceName, default_device, drawing_from, random_stream, using_device
 from mi_lib.inversion import (
     BMI,
@@ -30,6 +29,7 @@ from mi_lib.models import Schedule, build_classifier
 from mi_lib.models.denoiser import PatchPrior
 from mi_lib.models.gan import DCGAN
 from mi_lib.models.training import fit
+from mi_lib.scratch import scratch_store
 
 SHAPE, CLASSES, PER_CLASS = (1, 32, 32), (0, 1, 2, 3), 6
 TRAINING, TEST = Data("mnist-12k", per_class=300, side=32), Data("mnist-12k", "test", 50, side=32)

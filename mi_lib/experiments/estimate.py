@@ -1,24 +1,23 @@
 """Roughly how long a job will take on this device, from a few steps on untrained networks."""
 
 import math
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from functools import cache, lru_cache
 from statistics import median
-from typing import Any
 
 import numpy as np
 
 from mi_lib.datasets import Data, ImageSet, bundled_auxiliary
 from mi_lib.experiments.jobs import Images, Invert, PretrainedFeatures, Unrelated, Victim
-from mi_lib.experiments.scratch import scratch_store
-from mi_lib.experiments.stopwatch import Stopwatch
 from mi_lib.hardware import default_device, random_stream
 from mi_lib.inversion import Attack, Target
+from mi_lib.inversion.timing import attack_seconds, job_seconds
 from mi_lib.models import Schedule, TrainClassifier
 from mi_lib.models.defences import TrainFolded, TrainPrivately
 from mi_lib.models.denoiser import TrainDenoiser
 from mi_lib.models.gan import TrainDCGAN
 from mi_lib.models.training import fit
+from mi_lib.stopwatch import Stopwatch
 from mi_lib.store import Job
 
 CPU_BATCH = 32  # beyond it, a CPU's time for training grows in step with the batch
@@ -44,8 +43,7 @@ def estimate_seconds(job: Job) -> float:
         case PretrainedFeatures():
             return FEATURE_IMAGE.get(job.network, 1) * _count(job.images) * _image(YARDSTICK)
         case TrainDCGAN() | TrainDenoiser():
-            replace(job, aux=_stand_in(job.aux)).compute(stopwatch := Stopwatch())
-            return stopwatch.projected_seconds
+            return job_seconds(replace(job, aux=_stand_in(job.aux)))
     return 0.0
 
 
@@ -85,23 +83,7 @@ def _image(job: TrainClassifier) -> float:
 
 @cache
 def _attack(attack: Attack, victim: Victim, aux: Data, classes: int, per_class: int) -> float:
-    """The attack itself, with its generators, batches and views. Its priors are barely trained."""
-    values = {field.name: _one_step(getattr(attack, field.name)) for field in fields(attack)}
-    brief, images, target = replace(attack, **values), _stand_in(aux), _target(victim)
-    with scratch_store():
-        for prior in brief.priors(images, target.input_shape):
-            prior.ensure()
-        stopwatch = Stopwatch()
-        brief(target, images, per_class=per_class, classes=range(classes), checkpoint=stopwatch)
-        return stopwatch.projected_seconds
-
-
-def _one_step(setting: Any) -> Any:
-    """A prior's settings, cut down to the least training."""
-    if not is_dataclass(setting) or not hasattr(setting, "steps"):
-        return setting
-    least = {"steps": 1, "batch_size": 2}
-    return replace(setting, **{k: v for k, v in least.items() if hasattr(setting, k)})  # type: ignore[type-var]
+    return attack_seconds(attack, _target(victim), _stand_in(aux), classes, per_class)
 
 
 @lru_cache(maxsize=2)
