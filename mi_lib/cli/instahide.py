@@ -1,6 +1,6 @@
 """Recover the private images behind InstaHide encodings.
 
-Give --labels for real images, or --k-pub (and --public) for the Gaussian model.
+Real images need nothing but the encodings. Give --k-pub (and --public) for the Gaussian model.
 """
 
 import argparse
@@ -18,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     photos = parser.add_argument_group("real images")
     photos.add_argument(
-        "--labels", type=Path, metavar="FILE", help="mixed labels, encodings × classes"
+        "--labels", type=Path, metavar="FILE", help="mixed labels, if you have them"
     )
-    photos.add_argument("--epochs", type=int, metavar="T", help="default: chosen by fit")
+    photos.add_argument("--epochs", type=int, metavar="T", help="default: found from the encodings")
     photos.add_argument(
         "--prior",
         metavar="NAME|PATH",
@@ -34,18 +34,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     for_photos = any(value is not None for value in (args.labels, args.epochs, args.prior))
     for_gaussian = any(value is not None for value in (args.k_pub, args.public))
-    if for_photos == for_gaussian or (args.labels is None and args.k_pub is None):
+    if for_gaussian and (for_photos or args.k_pub is None):
         raise MiLibError(
-            "give either --labels [--epochs] [--prior] for real images, "
+            "give either [--labels] [--epochs] [--prior] for real images, "
             "or --k-pub [--public] for the Gaussian model"
         )
     from mi_lib.instahide.storage import recover_gaussian_files, recover_image_files
 
-    if for_photos:
+    if not for_gaussian:
         summary = recover_image_files(
             args.encodings, args.out, labels=args.labels, epochs=args.epochs, prior=args.prior
         )
-        print(f"{summary['images']} images from {summary['epochs']} epochs.")
+        print(
+            f"{summary['images']} images from {summary['epochs']} epochs, "
+            f"{summary['k_private']} in each mix."
+        )
+        if summary["mirror"]:
+            print("The encoder mirrored them at random, so each may be its own mirror image.")
         print(f"Fit {summary['fit']:.2f}: a {summary['verdict']} recovery.")
         if summary["may_be_negatives"]:
             print(

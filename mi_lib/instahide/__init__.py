@@ -1,4 +1,4 @@
-"""InstaHide with two private images: the encoder, and attacks that undo it.
+"""InstaHide: the encoder, and attacks that undo it.
 
 `recover_gaussian` is exact in the model of Huang et al. (arXiv 2011.11877), and each of its four
 steps has a module: `gram`, `support`, `assignment`, and `enumeration` or `propagation`.

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from mi_lib.errors import MiLibError
 from mi_lib.instahide.arrays import Floats, Integers, blocks
+from mi_lib.instahide.augmentation import Augmentation
 
 LARGEST_WEIGHT = 0.65
 LEAST_PRIVATE_WEIGHT = 0.3
@@ -41,9 +42,11 @@ class ImageInstance:
     encodings: Floats  # m×H×W×C
     labels: Floats  # m×classes
     private: NDArray[np.uint8]  # n×H×W×C
-    pairs: Integers  # m×2, rows of `private`
-    weights: Floats  # m×k, the two private weights first
+    pairs: Integers  # m×k_private, rows of `private`
+    weights: Floats  # m×k, the private weights first
     normalisation: str
+    augmentation: Augmentation
+    poses: Integers  # m×k_private, indices into `augmentation.poses`
 
     def to_pixels(self, images: Floats) -> Floats:
         """Map N×H×W×C images from the encodings' scale to [0, 1]."""
@@ -107,35 +110,53 @@ def encode_images(
     *,
     epochs: int,
     k: int = 6,
+    k_private: int = 2,
+    mirror: bool = False,
+    crop_padding: int = 0,
     normalisation: str = "symmetric",
     seed: int = 0,
 ) -> ImageInstance:
-    """Encode every private image once an epoch, with a private partner and k - 2 public images.
+    """Encode every private image once an epoch, in a mix of k images, k_private of them private.
 
-    Images are uint8 N×H×W×C. Partners come from a permutation, so each image is in exactly
-    2 × epochs slots and may meet itself. The rows are shuffled.
+    Images are uint8 N×H×W×C. Partners come from permutations, so each image is in exactly
+    k_private × epochs slots and may meet itself. The rows are shuffled.
+
+    With `mirror` or `crop_padding`, each private image takes one random pose an epoch, which all
+    of that epoch's mixes share. InstaHide's training code defaults to k_private = (k + 1) // 2,
+    mirroring, a padding of 4 and the "standardised" normalisation.
     """
-    _check_encoder_input(private, classes, public, epochs, k, normalisation)
+    _check_encoder_input(private, classes, public, epochs, k, k_private, normalisation)
+    if not 0 <= crop_padding < min(private.shape[1:3]):
+        raise MiLibError(f"crop_padding must be from 0 to under the images' side: {crop_padding}")
+    augmentation = Augmentation(mirror, crop_padding)
     rng = np.random.default_rng(seed)
     n, m = len(private), len(private) * epochs
-    partners = np.concatenate([rng.permutation(n) for _ in range(epochs)])
-    pairs = rng.permutation(np.column_stack([np.tile(np.arange(n), epochs), partners]))
-    supports = np.array([rng.choice(len(public), k - 2, replace=False) for _ in range(m)])
+    partners = [
+        np.concatenate([rng.permutation(n) for _ in range(epochs)]) for _ in range(k_private - 1)
+    ]
+    order = rng.permutation(m)
+    pairs = np.column_stack([np.tile(np.arange(n), epochs), *partners])[order]
+    supports = np.array([rng.choice(len(public), k - k_private, replace=False) for _ in range(m)])
     weights = mixing_weights(m, k, rng).astype(np.float32)
+    poses = rng.integers(len(augmentation.poses), size=(epochs, n))[order[:, None] // n, pairs]
 
+    canvases = augmentation.padded(private.transpose(0, 3, 1, 2), black=0)
     private_statistics, public_statistics = NORMALISATIONS[normalisation]
     encodings = np.empty((m, *private.shape[1:]), np.float32)
     for block in blocks(m, private[0].size):
+        views = augmentation.views(canvases, pairs[block], poses[block])
         parts = [
-            _normalised(private[pairs[block]], private_statistics),
+            _normalised(np.moveaxis(views, 2, -1), private_statistics),
             _normalised(public[supports[block]], public_statistics),
         ]
         mixed = np.einsum("ik,ik...->i...", weights[block], np.concatenate(parts, axis=1))
         encodings[block] = _flip_signs(mixed, rng)
 
     labels = np.zeros((m, np.max(classes) + 1), np.float32)
-    np.add.at(labels, (np.arange(m)[:, None], np.asarray(classes)[pairs]), weights[:, :2])
-    return ImageInstance(encodings, labels, private, pairs, weights, normalisation)
+    np.add.at(labels, (np.arange(m)[:, None], np.asarray(classes)[pairs]), weights[:, :k_private])
+    return ImageInstance(
+        encodings, labels, private, pairs, weights, normalisation, augmentation, poses
+    )
 
 
 def _check_encoder_input(
@@ -144,6 +165,7 @@ def _check_encoder_input(
     public: NDArray[np.uint8],
     epochs: int,
     k: int,
+    k_private: int,
     normalisation: str,
 ) -> None:
     for images in (private, public):
@@ -154,10 +176,11 @@ def _check_encoder_input(
             )
     if len(private) == 0 or np.shape(classes) != (len(private),) or np.min(classes) < 0:
         raise MiLibError(f"give one class, from 0, for each of the {len(private)} private images")
-    if epochs < 1 or not 2 <= k <= min(MAX_MIXED, len(public) + 2):
+    if epochs < 1 or not 2 <= k_private <= k <= min(MAX_MIXED, len(public) + k_private):
         raise MiLibError(
-            f"need epochs >= 1, k from 2 to {MAX_MIXED} and at least k - 2 public images; "
-            f"got {epochs=}, {k=} and {len(public)} public images"
+            f"need epochs >= 1, k from 2 to {MAX_MIXED}, k_private from 2 to k and at least "
+            f"k - k_private public images; got {epochs=}, {k=}, {k_private=} and {len(public)} "
+            "public images"
         )
     if normalisation not in NORMALISATIONS:
         raise MiLibError(f"normalisation must be one of {list(NORMALISATIONS)}: {normalisation!r}")

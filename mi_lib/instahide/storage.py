@@ -43,7 +43,7 @@ def recover_image_files(
     encodings: Path,
     out: Path,
     *,
-    labels: Path,
+    labels: Path | None,
     epochs: int | None,
     prior: str | None,
     seed: int = 0,
@@ -56,15 +56,18 @@ def recover_image_files(
 
     prior = DEFAULT_PRIOR if prior is None else prior
     out = checked_folder(out, FILES, [encodings, labels, prior])
-    found = recover_images(
-        read_array(encodings), read_array(labels), epochs=epochs, prior=prior, seed=seed
-    )
+    rows, table = read_array(encodings), None if labels is None else read_array(labels)
+    found = recover_images(rows, table, epochs=epochs, prior=prior, seed=seed)
     summary = {
         "model": "images",
         "encodings": len(found.pairs),
         "images": len(found.images),
         "epochs": found.epochs,
         "epochs_given": epochs is not None,
+        "labels_given": labels is not None,
+        "k_private": found.pairs.shape[1],
+        "mirror": found.augmentation.mirror,
+        "crop_padding": found.augmentation.padding,
         "prior": Path(prior.removeprefix(NAMED)).name,
         "seed": seed,
         "fit": found.fit,
@@ -72,7 +75,7 @@ def recover_image_files(
         "upright_log_odds": found.upright_log_odds,
         "may_be_negatives": found.may_be_negatives,
         "image_fits": found.image_fits.tolist(),
-        "classes": found.classes.tolist(),
+        "classes": None if found.classes is None else found.classes.tolist(),
         "pairs": found.pairs.tolist(),
     }
     pictures, columns = found.pictures(), int(np.ceil(np.sqrt(len(found.images))))

@@ -1,5 +1,6 @@
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -40,6 +41,32 @@ def test_the_challenges_layout(photos, capsys):
     with Image.open("out/contact_sheet.png") as sheet:
         assert sheet.size == (5 * 17 - 1, 4 * 17 - 1)
     assert "a good recovery" in capsys.readouterr().out
+
+
+def test_the_encodings_alone_are_enough(encode_photos, capsys):
+    data = encode_photos(epochs=40, size=(24, 24, 3), k_private=3, mirror=True)
+    np.save("encryption.npy", data.encodings)
+    images, summary = run("encryption.npy --out out")
+    assert score_images(data, images, np.array(summary["pairs"])).ssim.mean() > 0.9
+    assert summary["images"] in (19, 20) and (summary["k_private"], summary["mirror"]) == (3, True)
+    assert summary["classes"] is None and not summary["labels_given"]
+    assert "3 in each mix" in capsys.readouterr().out
+
+
+def test_results_of_release_0_3_keep_their_meaning(encode_photos):
+    """The files in format_1 are that release's output for the same command and encodings."""
+    data = encode_photos(per_class=1)
+    shutil.copytree(Path(__file__).with_name("format_1"), "out")
+    old_images, old = np.load("out/recovered.npy"), json.loads(Path("out/summary.json").read_text())
+    assert score_images(data, old_images, np.array(old["pairs"])).ssim.mean() > 0.9
+    np.save("x.npy", data.encodings)
+    np.save("label.npy", data.labels)
+    images, new = run("x.npy --labels label.npy --epochs 25 --out out")
+    assert (images.shape, images.dtype) == (old_images.shape, old_images.dtype)
+    for key, value in old.items():
+        assert (type(new[key]), np.shape(new[key])) == (type(value), np.shape(value))
+    for key in old.keys() - {"fit", "image_fits", "upright_log_odds", "may_be_negatives", "pairs"}:
+        assert new[key] == old[key], key
 
 
 def test_dark_ink_is_shown_both_ways_until_a_prior_settles_it(capsys):
@@ -103,8 +130,9 @@ def test_gaussian_files_mark_what_is_unknown(gaussian):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("y.npy --out out", "give either"),
-        ("y.npy --epochs 5 --out out", "give either"),
+        ("y.npy --out out", "For the Gaussian model, give --k-pub"),
+        ("y.npy --public public.npz --out out", "give either"),
+        ("y.npy --epochs 5 --k-pub 0 --out out", "give either"),
         ("y.npy --labels y.npy --k-pub 0 --out out", "give either"),
         ("missing.npy --k-pub 0 --out out", "cannot read missing.npy"),
         (". --k-pub 0 --out out", "cannot read"),

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image, ImageOps
 
 from mi_lib.errors import MiLibError
 from mi_lib.instahide import encode_gaussian, encode_images
@@ -40,6 +41,25 @@ def test_image_encodings_and_labels_follow_the_weights():
         assert np.allclose(data.labels[row], weights[:2] @ np.eye(5)[classes[[a, b]]])
 
 
+def test_each_epoch_mixes_one_mirrored_and_cropped_view_of_each_image():
+    private, public = pictures(5), pictures(1, seed=1)
+    options = {"k": 4, "k_private": 3, "mirror": True, "crop_padding": 2}
+    data = encode_images(private, np.arange(5), public, epochs=60, **options)
+    assert np.bincount(data.pairs.ravel()).tolist() == [180] * 5
+    assert len({*data.poses.ravel()}) == 50
+    assert not (np.bincount((data.pairs * 50 + data.poses).ravel()) % 3).any()
+    for row, weights in enumerate(data.weights):
+        parts = []
+        for image, pose in zip(data.pairs[row], data.poses[row], strict=True):
+            mirrored, top, left = data.augmentation.poses[pose]
+            canvas = ImageOps.expand(Image.fromarray(private[image]), 2)
+            canvas = ImageOps.mirror(canvas) if mirrored else canvas
+            parts.append(np.asarray(canvas.crop((left, top, left + 5, top + 6))))
+        mix = np.tensordot(weights, np.stack([*parts, public[0]]) / 127.5 - 1, 1)
+        assert np.allclose(abs(data.encodings[row]), abs(mix), atol=1e-6)
+        assert np.allclose(data.labels[row], weights[:3] @ np.eye(5)[data.pairs[row]])
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -47,6 +67,8 @@ def test_image_encodings_and_labels_follow_the_weights():
         ({"public": pictures(9)[:, :4]}, "one size"),
         ({"classes": np.arange(3)}, "one class"),
         ({"k": 1}, "k from 2"),
+        ({"k_private": 7}, "k_private from 2 to k"),
+        ({"crop_padding": -1}, "crop_padding"),
         ({"normalisation": "imagenet"}, "normalisation"),
     ],
 )

@@ -6,17 +6,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.fft import dctn
 from scipy.ndimage import uniform_filter
-from scipy.optimize import linear_sum_assignment
+from scipy.optimize import nnls
 
 from mi_lib.datasets import load
+from mi_lib.instahide.augmentation import Augmentation
 from mi_lib.instahide.encoder import random_pairs
 from mi_lib.instahide.photos import toy
 from mi_lib.instahide.photos.attack import load_prior
-from mi_lib.instahide.photos.flow import transport
-from mi_lib.instahide.photos.labels import read_slots
+from mi_lib.instahide.photos.clustering import tight_groups
+from mi_lib.instahide.photos.labels import read_labels
 from mi_lib.instahide.photos.mixing import Mixing
 from mi_lib.instahide.photos.polarity import SURE_LOG_ODDS, resembles_prior, upright_log_odds
 from mi_lib.instahide.photos.prior import from_dct, local_mean, to_dct
+from mi_lib.instahide.photos.pursuit import SHORTLIST, best_mix, shortlists
 from mi_lib.instahide.photos.refinement import posterior_signed
 from mi_lib.instahide.photos.signs import synchronise
 
@@ -34,16 +36,42 @@ def test_transforms_match_scipy(shape, rng):
     assert np.allclose(local_mean(images), uniform_filter(images, (1, 3, 3, 3)), atol=1e-5)
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
-@given(st.integers(1, 9), st.integers(1, 12), st.booleans(), st.integers(0, 999))
-def test_transport_matches_the_hungarian_method(columns, capacity, ties, seed):
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.integers(2, 4), st.integers(0, 999))
+def test_the_best_mix_matches_non_negative_least_squares(slots, seed):
     rng = np.random.default_rng(seed)
-    gains = rng.standard_normal((columns * capacity, columns)) + 3 * rng.standard_normal(columns)
-    gains = gains.round() if ties else gains
-    chosen, repeated = transport(gains), gains.repeat(capacity, axis=1)
-    assert np.bincount(chosen).tolist() == [capacity] * columns
-    best = repeated[linear_sum_assignment(repeated, maximize=True)].sum()
-    assert gains[np.arange(len(gains)), chosen].sum() == pytest.approx(best)
+    atoms = rng.standard_normal((8, 200))
+    target = rng.uniform(-0.3, 1, 8) @ atoms
+    listed = rng.integers(8, size=slots * SHORTLIST)
+    found = best_mix(
+        listed[None], (atoms[listed] @ atoms[listed].T)[None], (atoms[listed] @ target)[None]
+    )
+    (members,), (weights,) = found
+    choices = product(*listed.reshape(slots, -1))
+    best = min(nnls(atoms[sorted({*choice})].T, target)[1] for choice in choices)
+    assert np.linalg.norm(target - weights @ atoms[members]) == pytest.approx(best, rel=1e-3)
+
+
+def test_shortlists_hold_only_what_is_allowed():
+    scores = np.array([[[5.0, 4, 3, 2, 1], [1, 2, 3, 4, 5]]])
+    allowed = np.array([[[0, 1, 1, 1, 1], [1, 1, 0, 0, 0]]], bool)
+    assert shortlists(scores, allowed).tolist() == [[1, 2, 3, 1, 0, 1]]
+
+
+def test_tight_groups_show_each_cluster_once(rng):
+    clusters = rng.permutation(np.arange(12).repeat(rng.integers(6, 40, 12)))
+    points = np.eye(60)[clusters] + 0.08 * rng.standard_normal((len(clusters), 60))
+    groups = clusters[tight_groups(points)]
+    assert (groups == groups[:, :1]).all() and sorted(groups[:, 0]) == [*range(12)]
+
+
+@pytest.mark.parametrize(("mirror", "padding"), [(False, 0), (True, 0), (False, 1), (True, 2)])
+def test_pasting_is_the_adjoint_of_viewing(mirror, padding, rng):
+    augmentation, images = Augmentation(mirror, padding), rng.standard_normal((3, 2, 5, 6))
+    views = augmentation.all_views(images)
+    other = rng.standard_normal(views.shape)
+    assert (views * other).sum() == pytest.approx((images * augmentation.pasted(other)).sum())
+    assert np.array_equal(views[augmentation.upright], images[0])
 
 
 def test_the_toy_flow_matches_brute_force(rng):
@@ -64,17 +92,26 @@ def test_toy_sets_grow_within_their_block_and_group_by_it():
     assert (sets == similarity).all() and np.allclose(weights, np.eye(2)[groups])
 
 
-def test_labels_give_classes_weights_and_the_possible_epochs(photos):
-    slots = read_slots(np.pad(photos.labels, [(0, 0), (2, 1)]))
-    assert slots.class_ids.tolist() == list(range(2, 12))
-    assert slots.possible_epochs() == [50, 25, 10, 5]
-    mixed = ~slots.same_class
-    assert np.allclose(slots.weights[mixed], -np.sort(-photos.weights[mixed, :2]))
-    assert np.allclose(slots.weights.sum(1), photos.weights[:, :2].sum(1))
+def test_labels_give_classes_and_their_sizes(photos):
+    labels = read_labels(np.pad(photos.labels, [(0, 0), (2, 1)]))
+    assert labels.class_ids.tolist() == list(range(2, 12)) and labels.slots == 2
+    assert np.allclose(labels.slot_counts(), 100)
+    classes = load("cifar10-2k", "test").first_per_class(2).labels
+    assert np.allclose(
+        labels.shared_out(classes[photos.pairs], photos.weights[:, :2]), photos.weights[:, :2]
+    )
+    assert read_labels(photos.labels.round(2)).precision < labels.precision
+
+
+def test_slots_take_a_labels_classes_in_order_and_a_spare_one_any_of_them():
+    labels = read_labels([[0.1, 0, 0.4, 0], [0, 0.2, 0.1, 0.3]])
+    allowed = labels.allowed(slice(None), 3, np.arange(4))
+    classes = [[np.flatnonzero(slot).tolist() for slot in row] for row in allowed]
+    assert classes == [[[2], [0], [0, 2]], [[3], [1], [2]]]
 
 
 def test_leverage_is_the_hat_matrixs_diagonal(rng):
-    mixing = Mixing(random_pairs(5, 30, rng), rng.random((30, 2), "f4") / 2, 5)
+    mixing = Mixing(random_pairs(5, 30, rng), rng.random((30, 2), "f4") / 2, np.zeros(5, int))
     noise = mixing.noise(0.01)
     scaled = mixing.matrix.toarray() / np.sqrt(noise)[:, None]
     hat = scaled @ np.linalg.solve(scaled.T @ scaled + np.eye(6), scaled.T)
@@ -100,7 +137,7 @@ def test_smoothness_corrects_signs_that_the_mean_gets_wrong(planes):
 def test_photographs_are_told_from_negatives_under_any_offset(planes):
     prior, mixing = (
         load_prior("cifar10-2k", (3, 32, 32)),
-        Mixing(np.eye(2, dtype=int), np.eye(2), 49),
+        Mixing(np.eye(2, dtype=int), np.eye(2), np.zeros(49, int)),
     )
     log_odds = upright_log_odds(planes, mixing, prior)
     assert log_odds > SURE_LOG_ODDS
@@ -121,3 +158,10 @@ def test_images_resemble_only_a_prior_of_their_kind_and_polarity(channels, rng):
     assert not resembles_prior(digits, photo_prior) and not resembles_prior(-digits, photo_prior)
     assert resembles_prior(digits, hangul) and not resembles_prior(-digits, hangul)
     assert not resembles_prior(photos, hangul)
+
+
+def test_a_handful_of_images_cannot_pass_for_the_priors_kind(planes):
+    # Ten photographs of clothing are often as near the prior as these, and vote for negatives.
+    prior = load_prior("cifar10-2k", (3, 32, 32))
+    assert resembles_prior(planes, prior)
+    assert not any(resembles_prior(planes[start::5], prior) for start in range(5))

@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from mi_lib.datasets import load
 from mi_lib.errors import MiLibError
-from mi_lib.instahide.photos import attack, clustering, recover_images, score_images
+from mi_lib.instahide import encode_images
+from mi_lib.instahide.photos import attack, recover_images, score_images
 from mi_lib.instahide.photos.layout import read_layout
 
 
@@ -75,10 +79,56 @@ def test_a_failed_recovery_is_an_error(encode_photos, monkeypatch):
         recover_images(data.encodings, data.labels, epochs=8)
 
 
-def test_a_tie_between_numbers_of_epochs_is_put_to_the_user(photos, monkeypatch):
-    monkeypatch.setattr(clustering, "fit_by_epochs", lambda *_: {50: 0.299, 25: 0.3, 10: 0.2})
-    with pytest.raises(MiLibError, match=r"allow \[50, 25, 10, 5\].*--epochs"):
-        recover_images(photos.encodings, photos.labels)
+@pytest.mark.parametrize("decimals", [1, 2, 3])
+def test_labels_may_be_rounded_and_rows_missing(photos, decimals):
+    rows = photos.labels.round(decimals).any(axis=1) & (np.arange(500) % 10 > 0)
+    result = recover_images(photos.encodings[rows], photos.labels[rows].round(decimals))
+    kept = replace(photos, pairs=photos.pairs[rows], weights=photos.weights[rows])
+    score = score_images(kept, result.images, result.pairs)
+    assert score.found == score.identified == 20 and score.ssim.mean() > 0.9
+
+
+@pytest.mark.parametrize("labelled", [True, False], ids=["labels", "no labels"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"k_private": 3}, {"k_private": 4, "k": 8}, {"mirror": True}, {"k": 2}, {"k": 4}],
+    ids=str,
+)
+def test_the_encoders_settings_are_found(encode_photos, options, labelled):
+    data = encode_photos(epochs=40, size=(24, 24, 3), **options)
+    result = recover_images(data.encodings, data.labels if labelled else None)
+    score = score_images(data, result.images, result.pairs)
+    # One of these images has almost no detail, and only its labels give it away.
+    assert score.found == score.identified >= (20 if labelled else 19) and score.ssim.mean() > 0.9
+    assert result.pairs.shape == data.pairs.shape
+    assert result.augmentation == data.augmentation and (result.classes is not None) == labelled
+
+
+def test_two_classes_do_not_hide_a_third_private_image(photos):
+    public = load("cifar10-2k", "test").resized(16, 16).first_per_class(40, skip=10).images
+    data = encode_images(photos.private, np.arange(20) % 2, public, epochs=40, k_private=3)
+    result = recover_images(data.encodings, data.labels)
+    assert result.pairs.shape[1] == 3
+    assert score_images(data, result.images, result.pairs).ssim.mean() > 0.9
+
+
+def test_a_missing_image_scores_nothing(photos):
+    perfect = photos.private[1:] / np.float32(127.5) - 1
+    score = score_images(photos, perfect, photos.pairs - 1)
+    assert score.found == 19 and np.allclose(score.ssim, [0] + [1] * 19, atol=1e-4)
+
+
+@pytest.mark.parametrize("fake", ["noise", "constant", "photographs", "mixes that never recur"])
+def test_without_labels_what_is_no_encoding_is_refused(rng, fake):
+    images = rng.permutation(load("cifar10-2k").resized(16, 16).images) / 127.5 - 1
+    values = {
+        "noise": rng.standard_normal((500, 16, 16, 3)),
+        "constant": np.ones((500, 16, 16, 3)),
+        "photographs": images[:500],
+        "mixes that never recur": images.reshape(3, 500, 16, 16, 3).mean(axis=0),
+    }[fake]
+    with pytest.raises(MiLibError, match="InstaHide encodings"):
+        recover_images(values * rng.choice([-1, 1], values.shape))
 
 
 @pytest.mark.parametrize("epochs", [None, 5, 25])
@@ -99,7 +149,7 @@ def test_what_is_no_encoding_is_refused(photos, rng, fake, epochs):
         (lambda x, y: (np.where(x > 0.7, np.nan, x), y), "NaN"),
         (lambda x, y: (x, y * np.nan), "labels contain NaN"),
         (lambda x, y: (x, y[:-1]), "500 encodings but labels"),
-        (lambda x, y: (x[:-1], y[:-1]), "fit no assignment"),
+        (lambda x, y: (x[:19], None), "too few"),
         (lambda x, y: (x, y, 20), "fit no assignment with 20 epochs"),
         (lambda x, y: (x, y, 0), "epochs must be a whole number"),
         (lambda x, y: (x, y + 0.001), "no mix of two"),

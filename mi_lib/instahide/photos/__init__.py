@@ -1,6 +1,6 @@
-"""Recover real photographs from InstaHide encodings and their labels, without a network.
+"""Recover real photographs from InstaHide encodings, with or without labels and with no network.
 
-In order: `labels`, `similarity`, `clustering`, `flow`, `spectral_start`, `signs`, `polarity`,
+In order: `labels`, `similarity`, `clustering`, `templates`, `spectral_start`, `signs`, `polarity`,
 `refinement` and `fit`. `attack` chains them.
 """
 

@@ -1,4 +1,4 @@
-"""The whole attack on real images, from encodings and labels to photographs."""
+"""The whole attack on real images, from encodings to photographs."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,17 +10,19 @@ from mi_lib.datasets import ImageSet, load
 from mi_lib.datasets.sources import NAMED
 from mi_lib.errors import MiLibError, require_count
 from mi_lib.instahide.arrays import Floats, Integers, blocks, checked_rows, root_mean_square
-from mi_lib.instahide.photos.clustering import choose_epochs, class_samples, cluster_slots
+from mi_lib.instahide.augmentation import Augmentation
+from mi_lib.instahide.photos.counting import filled_slots, merged, worth_keeping
 from mi_lib.instahide.photos.fit import (
     GOOD_FIT,
     LEAST_EVIDENCE,
     LEAST_FIT,
+    LEAST_SMOOTHNESS,
     Fit,
     held_out_fit,
     label_evidence,
+    smoothness,
 )
-from mi_lib.instahide.photos.flow import assign_by_features
-from mi_lib.instahide.photos.labels import Slots, read_slots
+from mi_lib.instahide.photos.labels import MAX_SLOTS, Labels, read_labels
 from mi_lib.instahide.photos.layout import Layout, read_layout
 from mi_lib.instahide.photos.mixing import PUBLIC_SHARE, Mixing
 from mi_lib.instahide.photos.polarity import SURE_LOG_ODDS, resembles_prior, upright_log_odds
@@ -28,6 +30,8 @@ from mi_lib.instahide.photos.prior import PIXEL_VARIANCE, Prior
 from mi_lib.instahide.photos.refinement import fit_images, polish, reassign, signed_encodings
 from mi_lib.instahide.photos.signs import signed_images
 from mi_lib.instahide.photos.similarity import FeatureSpace, similarity_features
+from mi_lib.instahide.photos.templates import assign_by_features
+from mi_lib.instahide.photos.weights import evened, true_contrast
 from mi_lib.progress import progress
 
 DEFAULT_PRIOR = f"{NAMED}cifar10-2k"
@@ -35,7 +39,10 @@ PRIOR_IMAGES = 2_000
 PRIOR_VALUES = 50_000_000
 MAX_ENCODINGS = 125_000
 MAX_VALUES = 800_000_000
+MIN_ENCODINGS = 20
 ROUNDS = 3
+USUAL_MIXED_VARIANCE = 0.25
+"""That of a mix of six images, in units of one image's."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +50,10 @@ class ImageRecovery:
     """Estimates of the private images, and the evidence for them."""
 
     images: Floats  # n rows in the encodings' own layout and scale
-    classes: Integers  # n, each image's label column
-    pairs: Integers  # m×2, the images in each encoding
-    epochs: int
+    classes: Integers | None  # n, each image's label column; None without labels
+    pairs: Integers  # m×k_private, the images in each encoding
+    epochs: int  # as given, or else the encodings for each image
+    augmentation: Augmentation  # what the encoder was found to do
     fit: float  # see `held_out_fit`
     image_fits: Floats  # n, the same measure for each image
     upright_log_odds: float  # how sure it is that these are no negatives; 0 if unlike the prior
@@ -68,49 +76,45 @@ class ImageRecovery:
 
 def recover_images(
     encodings: ArrayLike,
-    labels: ArrayLike,
+    labels: ArrayLike | None = None,
     *,
     epochs: int | None = None,
     prior: str | Path | ImageSet = DEFAULT_PRIOR,
     seed: int = 0,
 ) -> ImageRecovery:
-    """Recover the private images behind InstaHide encodings that mix two of them each.
+    """Recover the private images behind InstaHide encodings.
+
+    The number of images, how many are in a mix and whether they were mirrored are all found.
 
     Args:
         encodings: m images, grey or colour, channels first or last or flat, at any scale.
-        labels: m×classes mixed labels.
-        epochs: How often the private set was encoded. Chosen by fit if not given.
+        labels: m×classes mixed labels, which may be rounded. They improve the result a little.
+        epochs: How often the private set was encoded. At least m / epochs images are then sought.
         prior: Images of the same kind, none of them private. Only their statistics are used.
-        seed: For the clustering.
+        seed: For the search for principal directions.
 
     Raises:
         MiLibError: If the input is malformed, or the result does not fit the encodings.
     """
-    rows, slots = _checked_input(encodings, labels)
+    rows, evidence = _checked_input(encodings, labels)
     if epochs is not None:
         require_count("epochs", epochs)
-        slots.image_classes(epochs)
     layout = read_layout(rows)
     statistics = load_prior(prior, layout.shape)
-    magnitudes, scale = scaled_magnitudes(layout.to_planes(rows), slots)
+    magnitudes, scale = scaled_magnitudes(layout.to_planes(rows), evidence)
 
-    mixing, epochs = _first_assignment(magnitudes, slots, epochs, seed)
-    images = signed_images(magnitudes, mixing)
-    if upright_log_odds(images, mixing, statistics) < 0:
-        images = -images
-    images, mixing, fit = refine(magnitudes, images, mixing, statistics, slots, epochs)
-    if not fit.overall >= LEAST_FIT:
-        raise MiLibError(
-            f"nothing was recovered: the fit is {fit.overall:.2f}, below {LEAST_FIT}. Check that "
-            f"these are InstaHide encodings of {epochs} epochs, without augmentation"
-        )
+    mixing = _first_assignment(magnitudes, evidence, epochs, seed)
+    images = rough_images(magnitudes, mixing, statistics)
+    images, mixing, fit = refine(magnitudes, images, mixing, statistics, evidence, epochs)
+    _check_result(fit, mixing, epochs)
     log_odds = upright_log_odds(images, mixing, statistics)
     upright = -images[:-1] if log_odds < 0 else images[:-1]
     return ImageRecovery(
         images=layout.to_stored(upright * np.float32(scale)),
-        classes=slots.class_ids[slots.image_classes(epochs)],
+        classes=evidence.class_ids[mixing.classes] if evidence.given else None,
         pairs=mixing.pairs,
-        epochs=epochs,
+        epochs=epochs or round(len(rows) / mixing.n),
+        augmentation=mixing.augmentation,
         fit=fit.overall,
         image_fits=fit.images,
         upright_log_odds=abs(log_odds) if resembles_prior(upright, statistics) else 0.0,
@@ -127,11 +131,13 @@ def load_prior(source: str | Path | ImageSet, shape: tuple[int, int, int]) -> Pr
     return Prior.measure(sample.resized(height, width, channels).images)
 
 
-def scaled_magnitudes(encodings: Floats, slots: Slots) -> tuple[Floats, float]:
+def scaled_magnitudes(encodings: Floats, labels: Labels) -> tuple[Floats, float]:
     """|encodings| / scale, as if the images had the prior's variance; and that scale."""
-    public_weight = 1 - slots.weights.sum(axis=1)
-    mixed_variance = np.square(slots.weights).sum(axis=1) + PUBLIC_SHARE * public_weight**2
-    scale = root_mean_square(encodings) / float(np.sqrt(PIXEL_VARIANCE * mixed_variance.mean()))
+    mixed_variance = USUAL_MIXED_VARIANCE
+    if labels.given:
+        public = PUBLIC_SHARE * (1 - labels.table.sum(axis=1)) ** 2
+        mixed_variance = float((np.square(labels.table).sum(axis=1) + public).mean())
+    scale = root_mean_square(encodings) / (PIXEL_VARIANCE * mixed_variance) ** 0.5
     if scale == 0:
         raise MiLibError("the encodings are all zero")
     magnitudes = np.empty(encodings.shape, np.float32)
@@ -140,18 +146,43 @@ def scaled_magnitudes(encodings: Floats, slots: Slots) -> tuple[Floats, float]:
     return magnitudes, scale
 
 
+def rough_images(magnitudes: Floats, mixing: Mixing, prior: Prior) -> Floats:
+    """`signed_images`, turned the way that the prior finds likelier."""
+    images = signed_images(magnitudes, mixing)
+    return -images if upright_log_odds(images, mixing, prior) < 0 else images
+
+
 def refine(
-    magnitudes: Floats, images: Floats, mixing: Mixing, prior: Prior, slots: Slots, epochs: int
+    magnitudes: Floats,
+    images: Floats,
+    mixing: Mixing,
+    prior: Prior,
+    labels: Labels,
+    epochs: int | None = None,
 ) -> tuple[Floats, Mixing, Fit]:
     """Improve signs, assignment and images in turn, then polish. Also returns the fit."""
-    signed = None
-    for _ in progress(range(ROUNDS), "Refining"):
+    signed, slots = None, mixing.slots
+    if not labels.show_all_slots:
+        mixing = mixing.heaviest(MAX_SLOTS)
+    for step in progress(range(ROUNDS), "Refining"):
         signed = signed_encodings(magnitudes, images, mixing, prior, signed)
-        mixing = reassign(signed, images, mixing, prior, slots, epochs)
+        images, mixing = merged(images, mixing, prior)
+        if step == ROUNDS - 1:
+            keep = worth_keeping(mixing.usage, mixing.classes, labels, epochs)
+            images, mixing = images[np.r_[keep, True]], mixing.keeping(keep)
+        mixing = reassign(signed, images, mixing, prior, labels)
+        if not labels.show_all_slots and step < 2:
+            slots = max(labels.slots, filled_slots(mixing))
+            mixing = mixing.heaviest(MAX_SLOTS if step == 0 else slots)
+        if not labels.given:
+            mixing = evened(mixing, slots)
         images = fit_images(signed, images, mixing, prior)
     signed = signed_encodings(magnitudes, images, mixing, prior, signed, faint=0)
     images = fit_images(signed, images, mixing, prior)
-    return polish(signed, images, mixing, prior), mixing, held_out_fit(signed, images, mixing)
+    fit, images = held_out_fit(signed, images, mixing), polish(signed, images, mixing, prior)
+    if not labels.given:
+        images, mixing = true_contrast(magnitudes, images, mixing)
+    return images, mixing, fit
 
 
 def to_pictures(images: Floats) -> NDArray[np.uint8]:
@@ -161,7 +192,7 @@ def to_pictures(images: Floats) -> NDArray[np.uint8]:
     return np.rint(255 * stretched).astype(np.uint8).transpose(0, 2, 3, 1)
 
 
-def _checked_input(encodings: ArrayLike, labels: ArrayLike) -> tuple[Floats, Slots]:
+def _checked_input(encodings: ArrayLike, labels: ArrayLike | None) -> tuple[Floats, Labels]:
     rows = np.asarray(encodings)
     if rows.size > MAX_VALUES or (rows.ndim > 1 and len(rows) > MAX_ENCODINGS):
         raise MiLibError(
@@ -174,21 +205,39 @@ def _checked_input(encodings: ArrayLike, labels: ArrayLike) -> tuple[Floats, Slo
             "not pictures of them"
         )
     rows = checked_rows(rows, "encodings")
+    if len(rows) < MIN_ENCODINGS:
+        raise MiLibError(f"{len(rows)} encodings are too few: the attack needs {MIN_ENCODINGS}")
+    if labels is None:
+        return rows, Labels.absent(len(rows))
     if np.shape(labels)[:1] != rows.shape[:1]:
         raise MiLibError(f"there are {len(rows)} encodings but labels of shape {np.shape(labels)}")
-    return rows, read_slots(labels)
+    return rows, read_labels(labels)
 
 
-def _first_assignment(
-    magnitudes: Floats, slots: Slots, epochs: int | None, seed: int
-) -> tuple[Mixing, int]:
+def _first_assignment(magnitudes: Floats, labels: Labels, epochs: int | None, seed: int) -> Mixing:
+    if not smoothness(magnitudes) >= LEAST_SMOOTHNESS:
+        raise MiLibError(
+            "these are no InstaHide encodings: neighbouring values have unrelated magnitudes, as "
+            "in noise. Check that nothing was added after the sign flips. For the Gaussian model, "
+            "give --k-pub"
+        )
     space = FeatureSpace.fit(similarity_features(magnitudes), seed)
-    if not label_evidence(space.coordinates, slots, seed) >= LEAST_EVIDENCE:
+    if labels.given and not label_evidence(space.coordinates, labels, seed) >= LEAST_EVIDENCE:
         raise MiLibError(
             "these are no InstaHide encodings with these labels: those of one class do not look "
-            "alike. Check the order of the rows, and that nothing was added after the sign flips"
+            "alike. Check the order of the rows, or leave the labels out"
         )
-    samples = class_samples(space, slots)
-    epochs = epochs or choose_epochs(samples, slots, seed)
-    clustered = cluster_slots(samples, slots, epochs, seed)
-    return assign_by_features(space, slots, clustered, epochs), epochs
+    return assign_by_features(space, labels, epochs, seed)
+
+
+def _check_result(fit: Fit, mixing: Mixing, epochs: int | None) -> None:
+    if not fit.overall >= LEAST_FIT:
+        raise MiLibError(
+            f"nothing was recovered: the fit is {fit.overall:.2f}, below {LEAST_FIT}. Check that "
+            "these are InstaHide encodings, with each private image in at least ten epochs"
+        )
+    if epochs and fit.overall >= GOOD_FIT and len(mixing.pairs) > 1.15 * epochs * mixing.n:
+        raise MiLibError(
+            f"the encodings fit no assignment with {epochs} epochs: {mixing.n} images explain all "
+            f"{len(mixing.pairs):,} of them. Leave the number of epochs out"
+        )

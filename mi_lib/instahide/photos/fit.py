@@ -6,14 +6,15 @@ import numpy as np
 from scipy.optimize import nnls
 
 from mi_lib.instahide.arrays import MATMUL_VALUES, Floats, blocks, unit_rows
-from mi_lib.instahide.photos.labels import Slots
-from mi_lib.instahide.photos.mixing import Mixing, combine, flat, per_image, slot_matrix
+from mi_lib.instahide.photos.labels import Labels
+from mi_lib.instahide.photos.mixing import Mixing, flat, per_image, slot_matrix
 from mi_lib.instahide.photos.refinement import NOISE_FLOOR
 from mi_lib.instahide.photos.similarity import edge_features, pooled
 
 GOOD_FIT = 0.75
 LEAST_FIT = 0.25
 LEAST_EVIDENCE = 6
+LEAST_SMOOTHNESS = 0.1
 
 
 class Fit(NamedTuple):
@@ -33,7 +34,7 @@ def held_out_fit(signed: Floats, images: Floats, mixing: Mixing) -> Fit:
     cosines, detail = np.empty((2, len(signed)))
     for block in blocks(len(signed), min(signed[0].size, 10_000), MATMUL_VALUES):
         observed = pooled(np.abs(signed[block]))
-        predicted = combine(mixing.matrix[block], images) - leverage[block] * signed[block]
+        predicted = mixing.mix(images, block) - leverage[block] * signed[block]
         seen, expected = (edge_features(x) for x in (observed, pooled(predicted)))
         seen, expected = (unit_rows(x - x.mean(axis=0)) for x in (seen, expected))
         cosines[block] = np.einsum("ij,ij->i", seen, expected)
@@ -44,16 +45,22 @@ def held_out_fit(signed: Floats, images: Floats, mixing: Mixing) -> Fit:
     return Fit(float(cosines.sum() / shares.sum()), by_image)
 
 
-def label_evidence(coordinates: Floats, slots: Slots, seed: int = 0) -> float:
+def smoothness(magnitudes: Floats) -> float:
+    """The correlation of neighbouring magnitudes: about 0 for noise, and high for any encoding."""
+    sample = magnitudes[:: max(1, len(magnitudes) // 200)]
+    sample = sample - sample.mean(axis=(2, 3), keepdims=True)
+    return float((sample[..., 1:] * sample[..., :-1]).mean() / (np.square(sample).mean() + 1e-12))
+
+
+def label_evidence(coordinates: Floats, labels: Labels, seed: int = 0) -> float:
     """By how many standard deviations encodings of a class resemble each other beyond chance.
 
     This permutation test fits nothing. `held_out_fit` alone can credit noise with up to 0.4 when
     epochs are few, because the assignment is chosen to make edges match.
     """
-    labels = slot_matrix(slots.classes, slots.weights, len(slots.counts))
     rng = np.random.default_rng(seed)
     orders = [np.arange(len(coordinates)), *(rng.permutation(len(coordinates)) for _ in range(30))]
-    real, *shuffled = (np.square(labels[order].T @ coordinates).sum() for order in orders)
+    real, *shuffled = (np.square(labels.table[order].T @ coordinates).sum() for order in orders)
     return float((real - np.mean(shuffled)) / (np.std(shuffled) + 1e-4 * real + 1e-30))
 
 

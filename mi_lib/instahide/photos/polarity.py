@@ -12,6 +12,8 @@ PUBLIC_VOTES = 50
 SURE_LOG_ODDS = 10
 # In `_distance`'s units. Even two classes of the prior's own kind of photographs are within 1.5.
 ALIKE = 2.0
+CHANCE = 110
+"""Over n^1.5, how much nearer than their kind n images can be by luck: 3.5 for ten, 1.2 for 20."""
 
 
 def upright_log_odds(images: Floats, mixing: Mixing, prior: Prior) -> float:
@@ -34,11 +36,11 @@ def resembles_prior(images: Floats, prior: Prior) -> bool:
     """Whether the images are near the prior's examples, or far nearer than their negatives are.
 
     If not, `upright_log_odds` means nothing: images of another kind all repeat the same mistake,
-    so that their votes add up to any confidence.
+    so that their votes add up to any confidence. A handful can hardly show that they are alike.
     """
     examples = _traits(prior.examples)
     upright, negative = (_distance(_traits(sign * images), examples) for sign in (1, -1))
-    return upright < max(ALIKE, negative / 2)
+    return upright + CHANCE / len(images) ** 1.5 < max(ALIKE, negative / 2)
 
 
 def _distance(sample: Floats, examples: Floats) -> float:

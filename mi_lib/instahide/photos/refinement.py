@@ -1,21 +1,24 @@
 """Alternate between each encoding's signs, the assignment and the images."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
 
-from mi_lib.instahide.arrays import CACHE_VALUES, Floats, Integers, blocks
-from mi_lib.instahide.photos.flow import assign_slots
-from mi_lib.instahide.photos.labels import Slots
+from mi_lib.instahide.arrays import MATMUL_VALUES, Floats, blocks
+from mi_lib.instahide.photos.labels import Labels
 from mi_lib.instahide.photos.mixing import Mixing, combine, flat, per_image
 from mi_lib.instahide.photos.prior import Prior, filtered, from_dct, local_energy, to_dct
+from mi_lib.instahide.photos.pursuit import best_mix, shortlists
 
-NOISE_FLOOR = 0.003
+NOISE_FLOOR = 0.015
 FAINT = 0.06
 """A slot this light is often misassigned, so it counts as noise until the assignment is final."""
 DAMPING = 0.7
-SHORTLIST = 10
 PASSES = 8
+INDEPENDENT = 0.1
+"""About this share of an encoding's whitened values count as independent observations."""
 
 
 def posterior_signed(magnitudes: Floats, mean: Floats, variance: Floats) -> Floats:
@@ -57,11 +60,12 @@ def signed_encodings(
     """
     left_out = mixing.weights * (mixing.weights <= faint)
     noise = mixing.noise(NOISE_FLOOR) + np.square(left_out).sum(axis=1)
-    matrix = replace(mixing, weights=mixing.weights - left_out).matrix
+    matrix = mixing.reweighted(mixing.weights - left_out).view_matrix
+    views = mixing.augmentation.all_views(images)
     leverage = per_image(mixing.leverage(mixing.noise(NOISE_FLOOR)))
     signed = np.empty_like(magnitudes)
     for block in blocks(len(magnitudes), magnitudes[0].size):
-        mean = combine(matrix[block], images)
+        mean = combine(matrix[block], views)
         variance = per_image(noise[block]) * (prior.spectrum + 0.001)
         if previous is not None:
             mean = (mean - leverage[block] * previous[block]) / (1 - leverage[block])
@@ -71,54 +75,83 @@ def signed_encodings(
 
 
 def reassign(
-    signed: Floats, images: Floats, mixing: Mixing, prior: Prior, slots: Slots, epochs: int
+    signed: Floats, images: Floats, mixing: Mixing, prior: Prior, labels: Labels
 ) -> Mixing:
-    """Score every image in every slot by how much residual it removes, and solve the flow again.
+    """Choose each encoding's images, poses and weights again, by weighted least squares.
 
-    A pixel counts less where the residual is busy, since a public image has an edge there.
+    A pixel counts less where the residual is busy, since a public image has an edge there. A
+    label is one more observation for each of its classes: the sum of that class's weights.
     """
-    image_classes = slots.image_classes(epochs)
-    whitened = prior.whiten(images)
-    private, public_mean = whitened[:-1], whitened[-1]
-    energies = flat(np.square(private).sum(axis=1))
+    count = len(mixing.augmentation.poses)
+    # A private image takes its weight from the public mean, so it enters as their difference.
+    public_mean = prior.whiten(images[-1:])
+    views = prior.whiten(mixing.augmentation.all_views(images[:-1])) - public_mean
+    energies, classes = flat(np.square(views).sum(axis=1)), mixing.classes.repeat(count)
     kept, noise = mixing.weights * (mixing.weights > FAINT), mixing.noise(NOISE_FLOOR)
-    gains = np.zeros((len(signed), 2, mixing.n), np.float32)
-    weights, same_class, resolved = mixing.weights.copy(), slots.same_class, {}
-    for rows, possible in slots.batches(epochs, max(8, CACHE_VALUES // signed[0].size)):
-        target = prior.whiten(signed[rows]) - per_image(mixing.public_weight[rows]) * public_mean
-        parts = [per_image(kept[rows, s]) * private[mixing.pairs[rows, s]] for s in (0, 1)]
-        residual = target - parts[0] - parts[1]
+    influence = mixing.influence(noise)
+    chosen, weights = np.empty_like(mixing.pairs), np.empty_like(mixing.weights)
+    for rows in blocks(len(signed), 10 * signed[0].size, MATMUL_VALUES):
+        target = prior.whiten(signed[rows]) - public_mean
+        parts = kept[rows, :, None, None, None] * views[mixing.views[rows]]
+        residual = target - parts.sum(axis=1)
         trust = 1 / (local_energy(residual) + 0.2 * per_image(noise[rows]))
-        cost, candidates = flat(trust) @ energies[possible].T, flat(private[possible])
-        for side, part in enumerate(parts):
-            weight = mixing.weights[rows, side, None]
-            match = flat((residual + part) * trust) @ candidates.T
-            gains[rows[:, None], side, possible] = weight * match - weight**2 * cost / 2
-        for i in np.flatnonzero(same_class[rows]):
-            row = rows[i]
-            rivals = np.flatnonzero(image_classes == slots.classes[row, 0])
-            rivals = rivals[np.argsort(-gains[row][:, rivals].max(axis=0))[:SHORTLIST]]
-            pair, weights[row] = _best_split(
-                target[i], private[rivals], trust[i], weights[row].sum()
-            )
-            resolved[row] = rivals[pair]
-    pairs = assign_slots(gains, slots, image_classes)
-    for row, pair in resolved.items():
-        pairs[row] = pair
-    return Mixing(pairs, weights, mixing.n)
+        freed = ((residual[:, None] + parts) * trust[:, None]).reshape(-1, signed[0].size)
+        matches = (freed @ flat(views).T).reshape(len(target), mixing.slots, -1)
+        scores = matches / np.sqrt(flat(trust) @ energies.T + 1e-9)[:, None]
+        listed = shortlists(scores, labels.allowed(rows, mixing.slots, classes))
+        root = np.sqrt(INDEPENDENT * trust)
+        # An image that was fitted to this encoding holds a little of its residual.
+        own = ((listed[:, :, None] == mixing.views[rows, None]) * influence[rows, None]).max(axis=2)
+        candidates = views[listed] - own[..., None, None, None] * residual[:, None]
+        candidates = (candidates * root[:, None]).reshape(*listed.shape, -1)
+        gram = candidates @ candidates.transpose(0, 2, 1)
+        match = (candidates @ flat(target * root)[..., None])[..., 0]
+        of_class = classes[listed]
+        gram = gram + np.float64(labels.precision) * (of_class[:, :, None] == of_class[:, None])
+        match = match + np.float64(labels.precision) * np.take_along_axis(
+            labels.table[rows], of_class, axis=1
+        )
+        chosen[rows], weights[rows] = best_mix(listed, gram, match)
+    return replace(mixing, pairs=chosen // count, poses=chosen % count, weights=weights)
 
 
 def fit_images(signed: Floats, images: Floats, mixing: Mixing, prior: Prior) -> Floats:
-    """Ridge regression for each DCT coefficient, shrinking more where the residual is larger."""
+    """Ridge regression for each DCT coefficient, shrinking more where the residual is larger.
+
+    Without poses that has a closed form. With them, it preconditions conjugate gradients.
+    """
     noise, sample = mixing.noise(NOISE_FLOOR), slice(500)
-    residual = to_dct(signed[sample] - combine(mixing.matrix[sample], images))
+    residual = to_dct(signed[sample] - mixing.mix(images, sample))
     ridge = np.maximum((residual**2 / per_image(noise[sample])).mean(axis=0) / prior.spectrum, 1)
-    gather, normal = mixing.normal_equations(noise)
-    strengths, axes = np.linalg.eigh(normal)
-    centre = _centre(images, prior)
-    evidence = to_dct(combine(gather, signed) - per_image(gather.sum(axis=1)) * centre)
-    solved = combine(axes, combine(axes.T, evidence) / (per_image(strengths) + ridge))
-    return centre + from_dct(solved)
+    strengths, axes = np.linalg.eigh(mixing.normal_equations(noise)[1])
+    gather, augmentation = mixing.view_matrix.T.multiply(1 / noise).tocsr(), mixing.augmentation
+    normal = gather @ mixing.view_matrix
+
+    def remixed(values: Floats) -> Floats:
+        return augmentation.pasted(combine(normal, augmentation.all_views(values)))
+
+    def solved(values: Floats) -> Floats:
+        return from_dct(
+            combine(axes, combine(axes.T, to_dct(values)) / (per_image(strengths) + ridge))
+        )
+
+    def operator(function: Callable[[Floats], Floats]) -> LinearOperator:
+        return LinearOperator(
+            (images.size,) * 2, lambda x: function(x.reshape(images.shape)), dtype=np.float32
+        )
+
+    centre = np.broadcast_to(_centre(images, prior), images.shape)
+    evidence = augmentation.pasted(combine(gather, signed)) - remixed(centre)
+    system = operator(lambda values: remixed(values) + filtered(values, ridge))
+    change, _ = cg(
+        system,
+        evidence.ravel(),
+        (images - centre).ravel(),
+        M=operator(solved),
+        rtol=1e-4,
+        maxiter=6,
+    )
+    return centre + change.reshape(images.shape)
 
 
 def polish(signed: Floats, images: Floats, mixing: Mixing, prior: Prior) -> Floats:
@@ -131,13 +164,14 @@ def polish(signed: Floats, images: Floats, mixing: Mixing, prior: Prior) -> Floa
     start = current = prior.whiten(images)
     trust = np.empty_like(signed[:, :1])
     for step in range(4):
-        residual = combine(mixing.matrix, -current)
+        residual = mixing.mix(-current)
         residual += target
         for block in blocks(len(signed), signed[0].size) if step % 2 == 0 else ():
             trust[block] = 1 / (local_energy(residual[block]) + 0.1 * per_image(noise[block]))
         residual *= trust
-        gradient = combine(mixing.matrix.T, residual) - (current - centre)
-        current = current + 0.8 * gradient / (combine(mixing.matrix.T**2, trust) + 1)
+        gradient = mixing.unmix(residual) - (current - centre)
+        curvature = mixing.augmentation.pasted(combine(mixing.view_matrix.T**2, trust))
+        current = current + 0.8 * gradient / (curvature + 1)
     # The local weights say nothing about the broadest shapes, so those stay as they were.
     gain = np.sqrt(prior.spectrum + 0.01) * 2 / (prior.spectrum + 2)
     return images + filtered(current - start, gain)
@@ -146,18 +180,3 @@ def polish(signed: Floats, images: Floats, mixing: Mixing, prior: Prior) -> Floa
 def _centre(images: Floats, prior: Prior) -> Floats:
     """The prior's mean image, moved to the mean colour that these images have."""
     return prior.mean + (images.mean(axis=0) - prior.mean).mean(axis=(1, 2), keepdims=True)
-
-
-def _best_split(
-    target: Floats, rivals: Floats, trust: Floats, total: float
-) -> tuple[Integers, Floats]:
-    """The pair (a, b) and share u >= total / 2 for which u x_a + (total - u) x_b fits best."""
-    weighted = flat(rivals * trust)
-    overlap, match = weighted @ flat(rivals).T, weighted @ target.ravel()
-    energy = overlap.diagonal()
-    curvature = energy[:, None] + energy - 2 * overlap + 1e-6
-    slope = match[:, None] - match - total * (overlap - energy)
-    share = np.clip(slope / np.maximum(curvature, 1e-6), total / 2, total)
-    gain = total * match - total**2 * energy / 2 + share * slope - share**2 * curvature / 2
-    best = np.unravel_index(gain.argmax(), gain.shape)
-    return np.array(best), np.array([share[best], total - share[best]])

@@ -3,16 +3,17 @@
 import numpy as np
 from scipy import sparse
 from scipy.ndimage import uniform_filter
-from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
+from scipy.sparse.linalg import eigsh
 
 from mi_lib.instahide.arrays import Floats, blocks, unit_rows
 from mi_lib.instahide.photos.mixing import Mixing, combine, flat, slot_matrix
 from mi_lib.instahide.photos.prior import PIXEL_VARIANCE, local_mean
 from mi_lib.instahide.photos.spectral_start import local_signs
 
-COARSEST_SIDE = 8
+COARSEST_SIDE = 16
 SMOOTHNESS = 12
-NOISE_FLOOR = 0.01
+NOISE_FLOOR = 0.1
+"""High, since the first weights are rough and EM with too little noise locks in their errors."""
 
 
 class FoldedModel:
@@ -46,30 +47,49 @@ class FoldedModel:
         rival = self.improve(local_mean(images), steps)
         better = np.empty(images[0].size, bool)
         for block in self.pixel_blocks:
-            new, old = (self.mixing.matrix @ flat(x)[:, block] for x in (rival, images))
-            better[block] = self._likelihood_gain(new, old, block).sum(axis=0) > 0
-        return synchronise(np.where(better.reshape(images.shape[1:]), rival, images))
+            new, old = (
+                self._log_likelihood(self.mixing.matrix @ flat(x)[:, block], block)
+                for x in (rival, images)
+            )
+            better[block] = (new - old).sum(axis=0) > 0
+        return np.where(better.reshape(images.shape[1:]), rival, images)
 
     def flip(self, images: Floats) -> Floats:
         """Negate single values where the likelihood and the neighbours' signs together say so."""
-        pairs, weights, values = self.mixing.pairs, self.mixing.weights, flat(images)
-        gain = -SMOOTHNESS * values * flat(27 * local_mean(images) - images) / 26
-        members = slot_matrix(pairs, np.ones_like(weights), len(images)).T
-        for block in self.pixel_blocks:
-            first, second = (weights[:, [s]] * values[:, block][pairs[:, s]] for s in (0, 1))
-            gain[:, block] += members @ self._likelihood_gain(first - second, first + second, block)
-        return np.where(gain.reshape(images.shape) > 0, -images, images)
+        agreement = images * (27 * local_mean(images) - images) / 26
+        return np.where(self._flip_gains(images) > SMOOTHNESS * agreement, -images, images)
 
-    def _likelihood_gain(self, new: Floats, old: Floats, block: slice) -> Floats:
-        """The change in log cosh(y M / v) - M² / 2v, for each encoding and pixel."""
-        evidence = self.magnitudes[:, block] * self.precision
-        folded = _log_cosh(evidence * new) - _log_cosh(evidence * old)
-        return folded - (new**2 - old**2) * (self.precision / 2)
+    def negate(self, images: Floats) -> Floats:
+        """Negate whole images where that is likelier."""
+        return np.where(
+            self._flip_gains(images).sum(axis=(1, 2, 3), keepdims=True) > 0, -images, images
+        )
+
+    def _flip_gains(self, images: Floats) -> Floats:
+        """The change in log likelihood from negating each value alone."""
+        pairs, weights, values = self.mixing.pairs, self.mixing.weights, flat(images)
+        gain = np.zeros_like(values)
+        members = [
+            slot_matrix(pairs[:, [s]], np.ones_like(weights[:, [s]]), len(images)).T
+            for s in range(self.mixing.slots)
+        ]
+        for block in self.pixel_blocks:
+            parts = weights.T[..., None] * values[:, block][pairs.T]
+            mixed = parts.sum(axis=0)
+            before = self._log_likelihood(mixed, block)
+            for holders, part in zip(members, parts, strict=True):
+                gain[:, block] += holders @ (self._log_likelihood(mixed - 2 * part, block) - before)
+        return gain.reshape(images.shape)
+
+    def _log_likelihood(self, mixed: Floats, block: slice) -> Floats:
+        """log cosh(y M / v) - M² / 2v, for each encoding and pixel."""
+        scaled = mixed * self.precision
+        return _log_cosh(self.magnitudes[:, block] * scaled) - mixed * scaled / 2
 
 
 def signed_images(magnitudes: Floats, mixing: Mixing) -> Floats:
     """The n private images and the mean public image, right up to one sign shared by all."""
-    levels = max(0, round(np.log2(min(magnitudes.shape[2:]) / COARSEST_SIDE)))
+    levels = max(1, round(np.log2(min(magnitudes.shape[2:]) / COARSEST_SIDE)))
     for level in range(levels + 1):
         stride = 2 ** (levels - level)
         grid = magnitudes[..., ::stride, ::stride]
@@ -81,28 +101,32 @@ def signed_images(magnitudes: Floats, mixing: Mixing) -> Floats:
             images = model.improve(_doubled(images, grid.shape[2:]), 8 if level == 1 else 3)
         for _ in range(2 if level < 2 else 1):
             images = model.improve(model.flip(images), 3)
-        for _ in range(3 - level if level < 2 else 0):
-            images = model.restart(images, 10)
+        for _ in range(3 - 2 * level):
+            images = model.restart(model.negate(images), 10)
+        # On the coarsest grid, neighbours are too far apart for their values to tell.
+        if level > 0:
+            images = synchronise(images)
     return images
 
 
 def synchronise(images: Floats) -> Floats:
     """Fix each pixel's sign, which all images share, so that neighbouring pixels agree.
 
-    Signs spread along the spanning tree of the neighbours that are most clearly alike or opposite.
+    The signs are those of the top eigenvector of the neighbours' cosines, so that no single
+    pixel can turn a region. Most of the mean image is taken out first: in aligned images, such as
+    faces, it changes sign along lines where each image's departure from it does not.
     """
-    pixels = unit_rows(flat(images).T)
+    pixels = unit_rows(flat(images - 0.7 * images.mean(axis=0)).T)
     index = np.arange(len(pixels)).reshape(images.shape[1:])
-    here = np.concatenate([np.delete(index, 0, axis).ravel() for axis in range(3)])
-    there = np.concatenate([np.delete(index, -1, axis).ravel() for axis in range(3)])
-    cosines = np.einsum("ij,ij->i", pixels[here], pixels[there])
-    doubt = sparse.csr_array((2 - np.abs(cosines), (here, there)), (len(pixels), len(pixels)))
-    order, parents = breadth_first_order(minimum_spanning_tree(doubt), 0, directed=False)
-    signs = np.ones(len(pixels), np.float32)
-    for pixel in order[1:]:
-        parent = parents[pixel]
-        signs[pixel] = signs[parent] if pixels[pixel] @ pixels[parent] >= 0 else -signs[parent]
-    return images * signs.reshape(images.shape[1:])
+    steps = [(axis, step) for axis in range(3) for step in (1, 2) if step < index.shape[axis]]
+    here = np.concatenate([np.delete(index, np.s_[:step], axis).ravel() for axis, step in steps])
+    there = np.concatenate([np.delete(index, np.s_[-step:], axis).ravel() for axis, step in steps])
+    cosines = np.einsum("ij,ij->i", pixels[here], pixels[there]).astype(np.float64)
+    links = sparse.csr_array((cosines**3, (here, there)), (len(pixels), len(pixels)))
+    links += links.T
+    scaling = sparse.diags_array((abs(links).sum(axis=1) + 1e-9) ** -0.5)
+    _, vector = eigsh(scaling @ links @ scaling, k=1, which="LA", v0=np.ones(len(pixels)), tol=1e-4)
+    return np.where(vector.reshape(images.shape[1:]) < 0, -images, images)
 
 
 def _doubled(images: Floats, size: tuple[int, ...]) -> Floats:

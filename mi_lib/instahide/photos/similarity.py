@@ -59,26 +59,26 @@ class FeatureSpace:
     def fit(cls, features: Floats, seed: int = 0) -> "FeatureSpace":
         """Find the leading directions: about three for each private image at 50 epochs."""
         m, width = features.shape
-        rank = min(max(150, m // 16), MAX_DIRECTIONS, m // 4, width // 4)
+        rank = max(1, min(max(150, m // 16), MAX_DIRECTIONS, m // 4, width // 4))
         *_, directions = randomized_svd(
             features, rank, n_iter=2, n_oversamples=0, transpose=False, random_state=seed
         )
         coordinates = features @ directions.T
         unexplained = max(1 - float(np.square(coordinates).sum(axis=1).mean()), 1e-6)
-        noise = unexplained / width / (1 - rank / m)
+        noise = unexplained / width / max(1 - rank / m, 0.5)
         # Noise alone reaches the Marchenko–Pastur edge, which is high when encodings are few.
         edge = (1 + (width / m) ** 0.5) ** 2
         return cls(features, directions, coordinates, noise * max(4, 1.2 * edge))
 
-    def suppress(self, nuisance: Floats, rows: np.ndarray) -> Floats:
-        """Unit features of `rows`, with what recurs in the `nuisance` coordinates shrunk away.
+    def suppress(self, nuisance: Floats) -> Floats:
+        """Unit features, with what recurs in the `nuisance` coordinates shrunk away.
 
-        Otherwise encodings cluster by their partner, or by a public image that is used often.
+        Otherwise a template matches what all photographs share, or a much used public image.
         """
         variances, axes = np.linalg.eigh(nuisance.T @ nuisance / max(1, len(nuisance)))
         shrinkage = np.sqrt(self.ceiling / np.maximum(variances, self.ceiling))
-        change = (self.coordinates[rows] @ axes * (shrinkage - 1)) @ axes.T
-        result = self.features[rows]
+        change = (self.coordinates @ axes * (shrinkage - 1)) @ axes.T
+        result = self.features.copy()
         for block in blocks(len(result), result.shape[1], MATMUL_VALUES):
             result[block] = unit_rows(result[block] + change[block] @ self.directions)
         return result

@@ -46,8 +46,11 @@ def _heaviest_slots(mixing: Mixing) -> tuple[Integers, Floats]:
     """For each image, the encodings that show it best, and its share of their amplitude."""
     amplitude = np.sqrt(np.square(mixing.weights).sum(axis=1) + mixing.noise(0.01))
     shares = (mixing.weights / amplitude[:, None]).ravel()
-    slots = np.lexsort([-shares, mixing.pairs.ravel()]).reshape(mixing.n, -1)[:, :SLOTS_PER_IMAGE]
-    return slots // 2, shares[slots]
+    order = np.lexsort([-shares, mixing.pairs.ravel()])
+    counts = np.bincount(mixing.pairs.ravel(), minlength=mixing.n)[:, None]
+    ranks = np.arange(min(SLOTS_PER_IMAGE, counts.max()))
+    slots = order[np.minimum(np.cumsum(counts)[:, None] - counts + ranks, len(order) - 1)]
+    return slots // mixing.slots, shares[slots] * (ranks < counts)
 
 
 def _agreeing_signs(detail: Floats, members: Integers, m: int) -> Floats:

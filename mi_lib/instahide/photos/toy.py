@@ -1,6 +1,6 @@
 """Carlini et al.'s assignment in the form of Huang et al.'s three figures, for toy sizes.
 
-The attack itself uses `clustering` and `flow`, which add the labels and scale up.
+The attack itself uses `clustering` and `templates`, which need not know the number of images.
 """
 
 import networkx as nx
