@@ -1,0 +1,217 @@
+"""The library's work on the simulated device. test_simulated_device.py runs this file."""
+
+import re
+from collections import Counter
+from dataclasses import fields, is_dataclass, replace
+from importlib.resources import files
+
+import numpy as np
+import pytest
+import simulator
+import torch
+from torch import nn
+
+import mi_lib
+from mi_lib import MiLibError, checkpoint
+from mi_lib.datasets import Data, load
+from mi_lib.experiments import device_check
+from mi_lib.experiments.estimate import estimate_seconds
+from mi_lib.experiments.jobs import Invert
+from mi_lib.inversion import ATTACKS, BMI, PatchMI, Target, make_attack, vmi
+from mi_lib.inversion.losses import Statistics
+from mi_lib.models import Schedule, TrainClassifier
+from mi_lib.models.defences import TrainFolded, TrainPrivately, TrainSmoothed
+
+simulator.install()
+DEVICE, SHAPE = simulator.NAME, (1, 16, 16)
+AUX = {1: load("hangul-fonts").select(slice(20)), 3: load("cifar10-2k").select(slice(20))}
+DIGITS = Data("mnist-12k", per_class=3, side=16)
+TRAINING = {"data": DIGITS, "architecture": "resnet18", "width": 0.0625, "size": 16}
+SCHEDULE = Schedule(epochs=1, batch_size=10)
+
+
+class Net(nn.Sequential):
+    """Normalises with a plain attribute, which `.to()` leaves behind."""
+
+    def __init__(self, channels=1, classes=10):
+        layers = nn.Conv2d(channels, 8, 3, 2), nn.BatchNorm2d(8), nn.ReLU(True), nn.Flatten()
+        super().__init__(*layers, nn.Linear(392, classes))
+        self.mean = torch.full((channels, 1, 1), 0.1)
+
+    def forward(self, x):
+        return super().forward(x - self.mean)
+
+
+def briefly(settings):
+    """Three steps of an attack, and of each prior in it."""
+    values = {field.name: getattr(settings, field.name) for field in fields(settings)}
+    inner = {name: briefly(value) for name, value in values.items() if is_dataclass(value)}
+    return replace(settings, **inner | ({"steps": 3} if "steps" in values else {}))
+
+
+@pytest.fixture(autouse=True)
+def on_the_device(private_folders, monkeypatch):
+    monkeypatch.setenv("MI_LIB_DEVICE", DEVICE)
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The lines at which the host waited, in the steps after the first of an innermost loop."""
+    found, loops, steps = Counter(), [], checkpoint.Checkpoint.steps
+
+    def watched(self, *arguments):
+        loops.append(own := object())
+        for step in steps(self, *arguments):
+            before = simulator.waits.copy()
+            yield step
+            found.update(simulator.waits - before if step and loops[-1] is own else {})
+
+    monkeypatch.setattr(checkpoint.Checkpoint, "steps", watched)
+    yield found
+    assert loops
+
+
+@pytest.mark.parametrize(("channels", "classes"), [(1, None), (3, [2, 7])])
+@pytest.mark.parametrize("name", ATTACKS)
+def test_an_attack_runs_and_never_waits_for_the_device(name, channels, classes, waits):
+    attack, model = briefly(make_attack(name)), Net(channels)
+    found = mi_lib.invert(
+        model, (channels, 16, 16), attack=attack, aux=AUX[channels], per_class=2, classes=classes
+    )
+    assert found.images.std() > 0 and not waits
+    assert model.mean.is_cpu and model[0].weight.is_cpu
+
+
+def test_the_fast_path_holds_and_an_attack_draws_what_the_cpu_draws():
+    model, attack = Net(), BMI(steps=5, terms=(Statistics(),))
+    targets = [Target(model, SHAPE, device=name, precision="fp32") for name in (DEVICE, "cpu")]
+    there, here = (attack(target, AUX[1], per_class=2).images.astype(int) for target in targets)
+    assert targets[0].speedups == ["fold", "channels_last"] and np.abs(there - here).max() <= 1
+
+
+def test_ten_generators_take_fewer_operations_than_three_in_turn():
+    target, counts = (
+        Target(TrainClassifier(**TRAINING, schedule=SCHEDULE)._build(torch.Generator()), SHAPE),
+        {},
+    )
+    for classes in (1, 10):
+        for steps in (1, 2):
+            before = simulator.operations.total()
+            PatchMI(steps=steps, batch_size=4)(target, AUX[1], per_class=1, classes=range(classes))
+            counts[classes, steps] = simulator.operations.total() - before
+    assert counts[10, 2] - counts[10, 1] < 3 * (counts[1, 2] - counts[1, 1])
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        TrainClassifier(**TRAINING, schedule=replace(SCHEDULE, crop_and_flip=True)),
+        TrainSmoothed(**TRAINING, schedule=replace(SCHEDULE, optimiser="adamw", smallest_crop=0.5)),
+        TrainFolded(**TRAINING, schedule=SCHEDULE),
+        TrainPrivately(**TRAINING, schedule=replace(SCHEDULE, batch_size=15), epsilon=8),
+    ],
+    ids=lambda job: type(job).__name__,
+)
+def test_training_runs_and_never_waits_for_the_device(job, waits):
+    assert all(tensor.isfinite().all() for tensor in job.result().tensors.values()) and not waits
+
+
+@pytest.mark.parametrize("name", ["patch-mi", "patch-diffusion"])
+def test_a_job_resumes_with_the_same_noise(name, stop_after_every_step):
+    victim = TrainClassifier(**TRAINING, schedule=replace(SCHEDULE, batch_size=30))
+    attack = briefly(make_attack(name, batch_size=4))
+    job = Invert(victim, Data("hangul-fonts", classes=("가",)), attack, 1, 0, (0, 1))
+    assert estimate_seconds(job) > 0
+    whole = job.result().tensors["images"]
+    resumed, stops = stop_after_every_step(job)
+    assert stops >= 3 and torch.equal(resumed.tensors["images"], whole)
+
+
+def test_divergence_is_caught_before_it_is_saved(tmp_path, monkeypatch):
+    def loop(state):
+        for step in state.steps(3, "steps"):
+            loss = torch.ones((), device=DEVICE) / (step != 0)
+            checkpoint.require_finite(loss, "The loss")
+
+    with pytest.raises(MiLibError, match="The loss diverged"):
+        loop(checkpoint.Checkpoint())
+    monkeypatch.setattr(checkpoint, "SAVE_EVERY_SECONDS", 0)
+    with pytest.raises(MiLibError, match="The loss diverged"):
+        loop(checkpoint.Checkpoint(tmp_path / "state.pt"))
+    assert not (tmp_path / "state.pt").exists()
+
+
+def test_an_audit_runs():
+    from mi_lib.datasets.tensors import to_tensor
+
+    train, test = (
+        load("mnist-12k", split).first_per_class(40).resized(16, 16) for split in ("train", "test")
+    )
+    model = Net()
+    optimiser, images = torch.optim.Adam(model.parameters(), 0.01), to_tensor(train.images)
+    for _ in range(40):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(model(images), torch.tensor(train.labels)).backward()
+        optimiser.step()
+    before = simulator.operations.total()
+    report = mi_lib.audit(
+        model.eval(), SHAPE, train=train, test=test, aux=AUX[1], per_class=8, evaluator_steps=8,
+        attack=briefly(make_attack("patch-diffusion")),
+    )  # fmt: skip
+    assert DEVICE in report.summary["hardware"] and simulator.operations.total() > before
+
+
+def test_the_check_passes_a_sound_device_and_fails_a_faulty_one(monkeypatch):
+    monkeypatch.setattr(device_check, "TRAINING", replace(device_check.TRAINING, per_class=6))
+    monkeypatch.setattr(device_check, "TEST", replace(device_check.TEST, per_class=6))
+    monkeypatch.setattr(device_check, "ATTACKS", (BMI(steps=2),))
+    monkeypatch.setattr("mi_lib.hardware.has_native_bf16", lambda device: False)
+    assert [finding.passed for finding in device_check.check_device()] == [True] * 3
+    linear = nn.functional.linear
+    monkeypatch.setattr(nn.functional, "linear", lambda x, *w: linear(x if x.is_cpu else -x, *w))
+    assert not next(device_check.check_device()).passed
+
+
+@pytest.mark.parametrize(
+    ("place", "fault", "error"),
+    [
+        ("mi_lib.models.gan.send", lambda tensor, device: tensor, "same device"),
+        ("mi_lib.datasets.augment.send", lambda tensor, device: tensor, "same device"),
+        ("mi_lib.inversion.model_copy.convert_attributes", lambda *_: None, "same device"),
+        ("mi_lib.inversion.attack.to_images", lambda x: x.detach().numpy(), "numpy"),
+        ("mi_lib.inversion.vmi.send", lambda tensor, device: tensor.to(device).double(), "float64"),
+        (
+            "mi_lib.models.gan.Generator.noise",
+            lambda self, count, rng: torch.randn(count, self.latent, generator=rng, device=DEVICE),
+            "generator is on another device",
+        ),
+    ],
+)
+def test_a_planted_misplacement_fails(place, fault, error, monkeypatch):
+    monkeypatch.setattr(place, fault)
+    with pytest.raises(Exception, match=error):
+        mi_lib.invert(Net(), SHAPE, attack=briefly(vmi.VMI()), aux=AUX[1], per_class=1, classes=[0])
+
+
+def test_a_planted_wait_is_seen(waits, monkeypatch):
+    monkeypatch.setattr("mi_lib.models.gan.require_finite", lambda loss, what: loss.item())
+    mi_lib.invert(Net(), SHAPE, attack=BMI(steps=3), aux=AUX[1], per_class=1)
+    assert waits.total() == 2
+
+
+def test_cuda_and_mps_have_a_kernel_for_every_operation_above():
+    """By torch's own list of operators, since a Linux build holds no MPS kernels."""
+    text = files("torchgen").joinpath("packaged/ATen/native/native_functions.yaml").read_text()
+    entries = {
+        entry.partition("(")[0]: entry for entry in re.sub("#.*", "", text).split("- func: ")
+    }
+
+    def has_kernel(name, backend):
+        if delegate := re.search(r"structured_delegate: (\S+)", entry := entries[name]):
+            entry += entries[delegate[1]]
+        return "dispatch:" not in entry or re.search(rf"\b({backend}|Composite\w+)[,:]", entry)
+
+    names = {operator.name().removeprefix("aten::") for operator in simulator.operations}
+    assert len(names) > 100 and not has_kernel("batch_norm_update_stats", "MPS")
+    for backend in ("CUDA", "MPS"):
+        assert not [name for name in names & set(entries) if not has_kernel(name, backend)], backend
