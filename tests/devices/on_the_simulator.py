@@ -14,12 +14,13 @@ from torch import nn
 import mi_lib
 from mi_lib import MiLibError, checkpoint
 from mi_lib.datasets import Data, load
+from mi_lib.datasets.tensors import to_tensor
 from mi_lib.experiments import device_check
 from mi_lib.experiments.estimate import estimate_seconds
 from mi_lib.experiments.jobs import Invert
 from mi_lib.inversion import ATTACKS, BMI, PatchMI, Target, make_attack, vmi
 from mi_lib.inversion.losses import Statistics
-from mi_lib.models import Schedule, TrainClassifier
+from mi_lib.models import Schedule, TrainClassifier, build_classifier
 from mi_lib.models.defences import TrainFolded, TrainPrivately, TrainSmoothed
 
 simulator.install()
@@ -89,17 +90,18 @@ def test_the_fast_path_holds_and_an_attack_draws_what_the_cpu_draws():
     assert targets[0].speedups == ["fold", "channels_last"] and np.abs(there - here).max() <= 1
 
 
-def test_ten_generators_take_fewer_operations_than_three_in_turn():
-    target, counts = (
-        Target(TrainClassifier(**TRAINING, schedule=SCHEDULE)._build(torch.Generator()), SHAPE),
-        {},
-    )
-    for classes in (1, 10):
-        for steps in (1, 2):
-            before = simulator.operations.total()
-            PatchMI(steps=steps, batch_size=4)(target, AUX[1], per_class=1, classes=range(classes))
-            counts[classes, steps] = simulator.operations.total() - before
-    assert counts[10, 2] - counts[10, 1] < 3 * (counts[1, 2] - counts[1, 1])
+def test_ten_generators_take_fewer_operations_than_two_in_turn():
+    model = build_classifier("resnet18", channels=1, classes=10, width=0.0625)
+    target = Target(model, SHAPE)
+
+    def operations(classes, steps):
+        before = simulator.operations.total()
+        PatchMI(steps=steps, batch_size=4)(target, AUX[1], per_class=1, classes=range(classes))
+        return simulator.operations.total() - before
+
+    operations(1, 1)  # the target measures itself once
+    ten, one = (operations(classes, 2) - operations(classes, 1) for classes in (10, 1))
+    assert ten < 2 * one
 
 
 @pytest.mark.parametrize(
@@ -142,8 +144,6 @@ def test_divergence_is_caught_before_it_is_saved(tmp_path, monkeypatch):
 
 
 def test_an_audit_runs():
-    from mi_lib.datasets.tensors import to_tensor
-
     train, test = (
         load("mnist-12k", split).first_per_class(40).resized(16, 16) for split in ("train", "test")
     )
@@ -209,7 +209,8 @@ def test_cuda_and_mps_have_a_kernel_for_every_operation_above():
     def has_kernel(name, backend):
         if delegate := re.search(r"structured_delegate: (\S+)", entry := entries[name]):
             entry += entries[delegate[1]]
-        return "dispatch:" not in entry or re.search(rf"\b({backend}|Composite\w+)[,:]", entry)
+        keys = [backend, r"Composite\w+", *["ufunc_inner_loop"] * (backend == "CUDA")]
+        return "dispatch:" not in entry or re.search(rf"\b({'|'.join(keys)})[,:]", entry)
 
     names = {operator.name().removeprefix("aten::") for operator in simulator.operations}
     assert len(names) > 100 and not has_kernel("batch_norm_update_stats", "MPS")
