@@ -1,6 +1,8 @@
 """The fast path against plain PyTorch and ART, and the cost of training and of the metrics.
 
-python benchmarks/speed.py [bmi steps scale]
+    OMP_NUM_THREADS=1 python benchmarks/speed.py [bmi steps pretrained scale]
+
+On one thread it counts the process's CPU time, which other work on the machine disturbs least.
 """
 
 import contextlib
@@ -8,15 +10,19 @@ import copy
 import io
 import multiprocessing
 import sys
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from statistics import median
 from unittest import mock
 
 import numpy as np
 import prdc as prdc_package
+import timm
 import torch
 from common import report
-from meters import peak_gigabytes, race, timed
+from meters import peak_gigabytes
 from torch import nn
 from torch.distributions import Normal, kl_divergence
 from torchvision.models.resnet import BasicBlock, conv1x1
@@ -25,13 +31,51 @@ import mi_lib
 from mi_lib import metrics
 from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import load
-from mi_lib.hardware import default_device, random_stream
-from mi_lib.inversion import PatchDiffusion, PatchMIPlus, Target
+from mi_lib.experiments.stopwatch import Stopwatch
+from mi_lib.hardware import default_device, has_native_bf16, random_stream
+from mi_lib.inversion import Attack, PatchDiffusion, PatchMI, PatchMIPlus, Target
 from mi_lib.models import Schedule, build_classifier
 from mi_lib.models.denoiser import PatchPrior
 from mi_lib.models.training import fit
 
 SHAPE, DEVICE = (1, 32, 32), default_device()
+CLOCK = (
+    time.process_time
+    if DEVICE.type == "cpu" and torch.get_num_threads() == 1
+    else time.perf_counter
+)
+PRECISIONS = ["fp32", "bf16"] if has_native_bf16(DEVICE) else ["fp32"]
+PRETRAINED = ("resnet18.tv_in1k", "vit_tiny_patch16_224.augreg_in21k_ft_in1k")
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = CLOCK()
+    work()
+    torch.zeros(1, device=DEVICE).item()  # waits for a GPU
+    return CLOCK() - started
+
+
+def race(timers: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Each one's best time. They take turns, so that a noisy moment hurts all alike."""
+    times: dict[str, list[float]] = {name: [] for name in timers}
+    for _ in range(rounds):
+        for name, timer in timers.items():
+            with contextlib.nullcontext() if name == "bf16" else without_bf16():
+                times[name].append(timer())
+    return {name: min(own) for name, own in times.items()}
+
+
+@contextlib.contextmanager
+def without_bf16() -> Iterator[None]:
+    with (
+        mock.patch("mi_lib.hardware.has_native_bf16", lambda device: False),
+        mock.patch("mi_lib.inversion.target.has_native_bf16", lambda device: False),
+    ):
+        yield
+
+
+def gains(times: dict[str, float], rival: str) -> dict[str, float]:
+    return {f"{name} ×{rival}": times[rival] / times[name] for name in PRECISIONS}
 
 
 def outside_resnet18(width: float) -> nn.Module:
@@ -71,25 +115,26 @@ def art_miface(model: nn.Module, steps: int) -> None:
 def bmi() -> None:
     """Whole calls, so `invert` pays for copying, folding and checking the model."""
     rows = []
-    for width, steps, art_steps in [(0.25, 40, 5), (1, 6, 1)]:
+    for width, steps, art_steps in [(0.25, 20, 5), (1, 6, 1)]:
         model = outside_resnet18(width)
-        ours, plain, art = race(
-            partial(mi_lib.invert, model, SHAPE, attack="bmi", per_class=10, steps=steps),
-            partial(plain_bmi, model, steps),
-            partial(art_miface, model, art_steps),
-        )
-        rate, art_rate = 100 * steps / ours, 10 * art_steps / art
-        rates = {"invert": rate, "plain": 100 * steps / plain, "ART": art_rate}
-        rows.append({"width": width, **rates, "×plain": plain / ours, "×ART": rate / art_rate})
+        ours = partial(mi_lib.invert, model, SHAPE, attack="bmi", per_class=10, steps=steps)
+        work = dict.fromkeys(PRECISIONS, ours) | {
+            "plain": partial(plain_bmi, model, steps),
+            "ART": partial(art_miface, model, art_steps),
+        }
+        times = race({name: partial(seconds, each) for name, each in work.items()}, rounds=2)
+        times["ART"] *= (100 * steps) / (10 * art_steps)
+        rates = {name: 100 * steps / each for name, each in times.items()}
+        rows.append({"width": width, **rates, **gains(times, "plain"), **gains(times, "ART")})
     report(rows, "bmi_image_steps_per_second")
 
 
 class PlainTarget(Target):
     """The usual way to write it: the model as it comes, with a hook on each BatchNorm."""
 
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__(model, SHAPE, fast=False)
-        self.model, self.terms = copy.deepcopy(model), None
+    def __init__(self, model: nn.Module, shape: tuple[int, int, int] = SHAPE) -> None:
+        super().__init__(model, shape, fast=False)
+        self.model, self.terms = copy.deepcopy(model).to(DEVICE).eval(), None
         for layer in self.model.modules():
             if isinstance(layer, nn.BatchNorm2d):
                 layer.register_forward_pre_hook(self.hook)
@@ -103,23 +148,51 @@ class PlainTarget(Target):
     def observe(self, images: torch.Tensor, measure: bool = True) -> tuple:
         self.terms = [] if measure else None
         logits = self.model(images.contiguous())
-        if not measure:
+        if not self.terms:
             return logits, None
         loss = torch.stack([term.mean() for term in self.terms]).mean()
         return logits, type("Hooked", (), {"divergence": staticmethod(lambda: loss)})
 
 
+def targets(model: nn.Module, shape: tuple[int, int, int]) -> dict[str, Target]:
+    fast = {name: Target(model, shape, precision=name) for name in PRECISIONS}
+    return fast | {"plain": PlainTarget(model, shape)}
+
+
 def steps() -> None:
-    """The same attack code on both sides. Only the target's path and the precision differ."""
-    model, aux, rows = outside_resnet18(0.25), load("hangul-fonts").select(slice(100)), []
-    fast, plain = Target(model, SHAPE), PlainTarget(model)
-    for attack in (PatchMIPlus(steps=20), PatchDiffusion(steps=20, prior=PatchPrior(steps=1))):
-        run = partial(attack, aux=aux, per_class=5)
-        in_fp32 = mock.patch("mi_lib.hardware.has_native_bf16", lambda device: False)
-        ours, theirs = race(partial(run, fast), in_fp32(partial(run, plain)), rounds=3)
-        times = {"fast": 1000 * ours / attack.steps, "plain": 1000 * theirs / attack.steps}
-        rows.append({"attack": attack.name, **times, "×plain": theirs / ours})
+    """The same attack code on all sides. Only the target's path and the precision differ."""
+    aux, sides = load("hangul-fonts").select(slice(100)), targets(outside_resnet18(0.25), SHAPE)
+
+    def step(attack: Attack, target: Target) -> float:
+        stopwatch = Stopwatch(samples=6, clock=CLOCK)
+        classes = [0] if type(attack) is PatchMI else None  # a GPU would stack its generators
+        attack(target, aux, per_class=5, classes=classes, checkpoint=stopwatch)
+        return 1000 * median(stopwatch.laps)
+
+    rows = []
+    for attack in (PatchMI(), PatchMIPlus(), PatchDiffusion(prior=PatchPrior(steps=1))):
+        times = race({name: partial(step, attack, side) for name, side in sides.items()}, rounds=4)
+        rows.append({"attack": attack.name, **times, **gains(times, "plain")})
     report(rows, "milliseconds_per_step")
+
+
+def pretrained() -> None:
+    """An attack's pass at 224 pixels: the logits, any statistics, and the gradient of both."""
+    images, rows = torch.rand(8, 3, 224, 224, device=DEVICE, requires_grad=True), []
+
+    def one_pass(target: Target) -> None:
+        logits, moments = target.observe(images)
+        loss = logits.logsumexp(dim=1).mean() + (moments.divergence() if moments else 0)
+        torch.autograd.grad(loss, images)
+
+    for name in PRETRAINED:
+        model = timm.create_model(name, pretrained=True)
+        sides = targets(model, (3, 224, 224))
+        timers = {side: partial(seconds, partial(one_pass, each)) for side, each in sides.items()}
+        times = {side: 1000 * each / len(images) for side, each in race(timers, rounds=4).items()}
+        kept = ", ".join(sides[PRECISIONS[-1]].speedups)
+        rows.append({"model": name, **times, **gains(times, "plain"), "kept": kept})
+    report(rows, "milliseconds_per_image_at_224")
 
 
 def measure(task: str, count: int) -> dict:
@@ -130,6 +203,9 @@ def measure(task: str, count: int) -> dict:
         work = partial(fit, model, digits, Schedule(epochs=1), random_stream(0), Checkpoint())
     elif task == "evaluator features":
         work = partial(metrics.classifier_outputs, model, digits.images)
+    elif task == "invert, 10 steps":
+        options = {"per_class": count // 10, "steps": 10, "prior": PatchPrior(steps=1)}
+        work = partial(mi_lib.invert, model, SHAPE, **options)
     elif task == "Inception features":
         metrics.features.load_inception()
         work = partial(metrics.inception_features, digits.images)
@@ -138,17 +214,20 @@ def measure(task: str, count: int) -> dict:
         theirs = partial(prdc_package.compute_prdc, nearest_k=3)
         work = partial(metrics.prdc if task == "PRDC" else theirs, real, fake)
     with contextlib.redirect_stdout(io.StringIO()):
-        _, seconds = timed(work)
-    return {"task": task, "n": count, "seconds": seconds, "peak GB": peak_gigabytes()}
+        spent = seconds(work)
+    return {"task": task, "n": count, "seconds": spent, "peak GB": peak_gigabytes()}
 
 
 def scale() -> None:
-    usual = dict.fromkeys(
-        ["training, one epoch", "evaluator features", "PRDC", "prdc package"], 1000
-    )
-    tasks = [
-        (task, n * k) for task, n in (usual | {"Inception features": 40}).items() for k in (1, 10)
-    ]
+    counts = {
+        "training, one epoch": 500,
+        "evaluator features": 1000,
+        "invert, 10 steps": 50,
+        "Inception features": 20,
+        "PRDC": 500,
+        "prdc package": 500,
+    }
+    tasks = [(task, count * factor) for task, count in counts.items() for factor in (1, 10)]
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch", "torchvision", "prdc", "pandas"])
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
@@ -156,6 +235,6 @@ def scale() -> None:
 
 
 if __name__ == "__main__":
-    parts = {"bmi": bmi, "steps": steps, "scale": scale}
+    parts = {"bmi": bmi, "steps": steps, "pretrained": pretrained, "scale": scale}
     for name in sys.argv[1:] or parts:
         parts[name]()
