@@ -52,7 +52,7 @@ def test_the_examples_run(folders):
     assert scope["table"].attack[0] == "sign-ascent" and scope["table"].passes[0] == 20 * 40
     own = scope["own_table"]
     assert scope["mine"].invert("deepinversion").images.shape == (12, 40, 32, 3)
-    assert set(own.aux) == {"cifar10-2k"} and own.n.tolist() == [12, 12, 9, 9]
+    assert set(own.aux) == {"dead-leaves"} and own.n.tolist() == [12, 12, 9, 9]
     assert own.coverage.notna().tolist() == [True, True, False, False]
     assert set(scope["model_table"].target) == {"my ResNet"}
 
