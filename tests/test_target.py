@@ -12,6 +12,7 @@ from torch.distributions import Normal, kl_divergence
 
 from mi_lib import MiLibError
 from mi_lib.inversion import Target
+from mi_lib.inversion.linear_layers import ConvolvedLinear
 from mi_lib.inversion.thin_convolution import ThinConv2d, speed_up_thin_convolutions
 from mi_lib.models import build_classifier
 
@@ -314,6 +315,16 @@ def test_a_thin_convolution_has_torchs_own_gradient(channels, size, stride, padd
     gradients = [torch.autograd.grad(conv(x).sin().sum(), x) for conv in (thin, plain)]
     assert type(thin) is ThinConv2d
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize(("shape", "bias"), [((300, 5), True), ((3, 70, 5), False), ((5,), True)])
+def test_a_convolved_linear_layer_has_torchs_own_answers(shape, bias):
+    plain, convolved = nn.Linear(5, 7, bias), ConvolvedLinear(5, 7, bias)
+    convolved.load_state_dict(plain.state_dict())
+    x = torch.randn(shape[::-1]).permute(*reversed(range(len(shape)))).requires_grad_()
+    outputs = [layer(x) for layer in (convolved, plain)]
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), x) for y in outputs))
 
 
 @pytest.mark.parametrize("name", ["ours", "BatchNorm1d"])

@@ -16,6 +16,7 @@ from mi_lib.errors import MiLibError, choose, require_count
 from mi_lib.hardware import default_device, has_native_bf16, random_stream, without_tf32
 from mi_lib.inversion.agreement import PlainAnswers
 from mi_lib.inversion.folding import fold_batch_norms
+from mi_lib.inversion.linear_layers import speed_up_linear_layers
 from mi_lib.inversion.model_copy import convert_attributes, deep_copy, frozen_copy, in_format
 from mi_lib.inversion.outputs import Readout, infer_readout
 from mi_lib.inversion.statistics import BatchNormHook, Moments, Readings, install_hooks
@@ -68,6 +69,7 @@ class _Runner:
         self.layout = torch.channels_last
         self.model.to(memory_format=self.layout)
         speed_up_thin_convolutions(self.model)
+        speed_up_linear_layers(self.model)
         try:
             self(probe)
         except RuntimeError:
@@ -135,7 +137,8 @@ class Target:
         self.speedups: list[str] = []
         self._adopt(_Runner.hook, plain, tolerance=None)
         if fast:
-            tried = [(_Runner.fold, 0.02), (_Runner.channels_last, 0.02)]
+            tried = [(_Runner.fold, 0.02)] if self.has_statistics else []
+            tried += [(_Runner.channels_last, 0.02)]
             # In bf16 a probability rounds to 1 from a logit of about 6.
             tried += [(_Runner.bf16, 0.3)] if bf16 and not readout.inverse else []
             self.speedups = [f.__name__ for f, limit in tried if self._adopt(f, plain, limit)]
