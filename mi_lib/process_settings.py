@@ -1,24 +1,49 @@
-"""Environment variables that speed torch up on a CPU. A process needs them from its start."""
+"""Settings of a whole process that speed torch up on a CPU: for commands, kernels and workers."""
 
+import ctypes
 import os
+import platform
+import sys
+from functools import cache
 
 import psutil
 
-# glibc hands large freed blocks back at once, and every step then faults them in again. With
-# these, a process keeps one heap and reuses it.
-KEEP_MEMORY = {
-    "MALLOC_TRIM_THRESHOLD_": str(2**32),
+from mi_lib.progress import ipython_shell
+
+M_TRIM_THRESHOLD, M_MMAP_MAX, KEPT_BYTES = -1, -4, 2**31 - 1
+# The same for a worker. Its jobs run in a thread, which shares the heap only if told at the start.
+KEEP_HEAP = {
+    "MALLOC_TRIM_THRESHOLD_": str(KEPT_BYTES),
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_ARENA_MAX": "1",
 }
 WATCH_SECONDS = 0.25
 
 
+def keep_heap() -> None:
+    """Reuse freed memory. glibc hands large blocks back, and each step faults them in again."""
+    if platform.libc_ver()[0] == "glibc" and not KEEP_HEAP.keys() & os.environ.keys():
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
+        mallopt(M_MMAP_MAX, 0)
+
+
+@cache
+def tune_kernel() -> None:
+    """Apply both settings if this is a notebook's kernel, whoever started it."""
+    if not hasattr(ipython_shell(), "kernel"):
+        return
+    keep_heap()
+    if "torch" in sys.modules and (threads := threads_for_idle_cores().get("OMP_NUM_THREADS")):
+        sys.modules["torch"].set_num_threads(int(threads))
+        print(f"Other work holds cores, so this kernel takes {threads}.", file=sys.stderr)
+
+
 def threads_for_idle_cores() -> dict[str, str]:
     """A limit of one thread for each idle core, if other work holds some and the user set none.
 
     Threads spin while they wait for each other, so one that has lost its core stalls them all.
-    OMP_WAIT_POLICY does not help enough: oneDNN's weight gradients spin in a barrier of their own.
+    OMP_WAIT_POLICY=PASSIVE makes training worse: oneDNN spins in a barrier of its own.
     """
     if "OMP_NUM_THREADS" in os.environ:
         return {}

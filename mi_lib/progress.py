@@ -33,8 +33,13 @@ class _CellLine(io.StringIO):
             self.handle = None
 
 
+def ipython_shell() -> Any:
+    """The running one or None. A notebook's has a `kernel`."""
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
 def _stream() -> AbstractContextManager[Any]:
-    shell: Any = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    shell = ipython_shell()
     if not hasattr(shell, "kernel"):
         return nullcontext(sys.stderr)
     if shell.kernel.get_parent().get("content", {}).get("allow_stdin"):

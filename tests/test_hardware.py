@@ -1,4 +1,7 @@
 import os
+import platform
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -93,3 +96,34 @@ def test_threads_are_limited_to_idle_cores_unless_the_user_chose(loads, threads,
     assert process_settings.threads_for_idle_cores().get("OMP_NUM_THREADS") == threads
     monkeypatch.setenv("OMP_NUM_THREADS", "4")
     assert process_settings.threads_for_idle_cores() == {}
+
+
+@pytest.mark.parametrize(("shell", "taken"), [(SimpleNamespace(kernel=True), [1]), (None, [])])
+def test_a_kernel_beside_other_work_takes_fewer_threads_and_a_script_is_left_alone(
+    shell, taken, monkeypatch
+):
+    asked = []
+    monkeypatch.setattr(process_settings, "ipython_shell", lambda: shell)
+    monkeypatch.setattr(process_settings, "keep_heap", lambda: None)
+    monkeypatch.setattr(
+        process_settings, "threads_for_idle_cores", lambda: {"OMP_NUM_THREADS": "1"}
+    )
+    monkeypatch.setattr(torch, "set_num_threads", asked.append)
+    process_settings.tune_kernel.__wrapped__()
+    assert asked == taken
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The setting is glibc's.")
+def test_a_kept_heap_holds_on_to_a_freed_block():
+    program = """
+import psutil
+from mi_lib.process_settings import keep_heap
+for _ in range(2):
+    before = psutil.Process().memory_info().rss
+    len(bytearray(2**26))
+    print(round((psutil.Process().memory_info().rss - before) / 2**26))
+    keep_heap()
+"""
+    usual = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
+    said = subprocess.check_output([sys.executable, "-c", program], env=usual, text=True)
+    assert said.split() == ["0", "1"]

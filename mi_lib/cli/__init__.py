@@ -10,7 +10,7 @@ from unittest.mock import patch
 from mi_lib import __version__
 from mi_lib.cli import audit, check, instahide, reproduce
 from mi_lib.errors import MiLibError
-from mi_lib.process_settings import threads_for_idle_cores
+from mi_lib.process_settings import keep_heap, threads_for_idle_cores
 
 COMMANDS = {"reproduce": reproduce, "audit": audit, "instahide": instahide, "check": check}
 
@@ -27,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a narrow console must not change the status
+    keep_heap()
     # `reproduce` looks again before each notebook.
     limit = {} if args.command == "reproduce" else threads_for_idle_cores()
     try:

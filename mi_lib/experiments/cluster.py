@@ -25,7 +25,7 @@ from mi_lib.errors import MiLibError, require_count
 from mi_lib.experiments.plan import in_order, label
 from mi_lib.files import cache_folder
 from mi_lib.hardware import default_device
-from mi_lib.process_settings import KEEP_MEMORY
+from mi_lib.process_settings import KEEP_HEAP
 from mi_lib.progress import progress
 from mi_lib.store import Job
 
@@ -53,7 +53,7 @@ def local_cluster(workers: int) -> Iterator[Client]:
     """Worker processes that share out this one's threads, and are restarted if they die."""
     environments = worker_environments(workers)
     threads = max(1, torch.get_num_threads() // len(environments))
-    at_start = KEEP_MEMORY | {
+    at_start = KEEP_HEAP | {
         f"{name}_NUM_THREADS": str(threads) for name in ("OMP", "MKL", "OPENBLAS")
     }
     # A scheduler runs whatever it is sent, and other users of this machine can reach loopback.

@@ -12,7 +12,7 @@ from unittest.mock import patch
 from mi_lib.errors import MiLibError, choose
 from mi_lib.experiments.run import Run, start
 from mi_lib.files import NOTEBOOKS, atomic_path
-from mi_lib.process_settings import KEEP_MEMORY, threads_for_idle_cores
+from mi_lib.process_settings import threads_for_idle_cores
 
 
 def find_notebooks(only: Sequence[str] = ()) -> list[Path]:
@@ -123,7 +123,7 @@ def _execute(source: Path, copy: Path, parameters: dict[str, Any], limit: dict[s
         if sys.platform != "win32":  # sockets in a private folder, in place of open TCP ports
             kernel.transport, kernel.ip = "ipc", f"{private}/kernel"
         try:
-            with patch.dict(os.environ, KEEP_MEMORY | limit | dict(os.environ)):
+            with patch.dict(os.environ, limit):
                 papermill.execute_notebook(source, draft, parameters, progress_bar=False, km=kernel)
         except papermill.PapermillExecutionError as error:
             failure = error

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from mi_lib.errors import choose, require_count
 from mi_lib.files import atomic_path, checked_folder, results_folder
+from mi_lib.process_settings import tune_kernel
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -89,6 +90,7 @@ def start(profile: str = "", out: str | Path = "", seed: int = 0) -> Run:
     profiles = [*map(Profile, PROFILE_NAMES), *(Profile("paper", data) for data in STAND_INS)]
     chosen = choose({each.title: each for each in profiles}, name, "profile")
     require_count("seed", seed, least=0)
+    tune_kernel()
     # papermill hands over `-p out 2027` as a number.
     folder = results_folder(name, str(out))
     if out == "" and name == "standard" and (folder.parent.parent / "mi_lib").is_dir():
