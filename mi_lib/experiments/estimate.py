@@ -8,7 +8,15 @@ from statistics import median
 import numpy as np
 
 from mi_lib.datasets import Data, ImageSet, bundled_auxiliary
-from mi_lib.experiments.jobs import Images, Invert, PretrainedFeatures, Unrelated, Victim
+from mi_lib.experiments.jobs import (
+    MEMBERSHIP_IMAGES,
+    Images,
+    Invert,
+    PretrainedFeatures,
+    Unrelated,
+    Victim,
+)
+from mi_lib.experiments.membership import InferMembership
 from mi_lib.hardware import default_device, random_stream
 from mi_lib.inversion import Attack, Target
 from mi_lib.inversion.timing import attack_seconds, job_seconds
@@ -21,7 +29,7 @@ from mi_lib.stopwatch import Stopwatch
 from mi_lib.store import Job
 
 CPU_BATCH = 32  # beyond it, a CPU's time for training grows in step with the batch
-PRIVATE_IMAGE = 2.0  # in images of plain training
+PRIVATE_IMAGE, CANDIDATE = 2.0, 4.0  # in images of plain training
 # In images of training a full-width ResNet-18, which takes 3 × 0.56 billion multiplications.
 FEATURE_IMAGE = {"inception": 3.4, "dinov2": 0.9}
 YARDSTICK = TrainClassifier(
@@ -40,6 +48,11 @@ def estimate_seconds(job: Job) -> float:
         case Invert():
             classes = len(job.attacked)
             return _attack(job.attack, job.target, job.aux, classes, job.per_class)
+        case InferMembership():
+            sides = job.target.data, job.non_members
+            candidates = sum(min(MEMBERSHIP_IMAGES, side.outline.images) for side in sides)
+            passes = CANDIDATE + 2 / 3 * job.references  # two forward passes a reference
+            return passes * candidates * _image(replace(job.target, frozen=False))
         case PretrainedFeatures():
             return FEATURE_IMAGE.get(job.network, 1) * _count(job.images) * _image(YARDSTICK)
         case TrainDCGAN() | TrainDenoiser():

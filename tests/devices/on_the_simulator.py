@@ -8,20 +8,23 @@ from importlib.resources import files
 import numpy as np
 import pytest
 import simulator
+import timm
 import torch
 from torch import nn
 
 import mi_lib
-from mi_lib import MiLibError, checkpoint
+from mi_lib import MiLibError, checkpoint, membership
 from mi_lib.datasets import Data, load
 from mi_lib.datasets.tensors import to_tensor
 from mi_lib.experiments import device_check
 from mi_lib.experiments.estimate import estimate_seconds
 from mi_lib.experiments.jobs import Invert
+from mi_lib.experiments.membership import Half, InferMembership
 from mi_lib.inversion import ATTACKS, BMI, PatchMI, Target, make_attack, vmi
 from mi_lib.inversion.losses import Statistics
 from mi_lib.models import Schedule, TrainClassifier, build_classifier
 from mi_lib.models.defences import TrainFolded, TrainPrivately, TrainSmoothed
+from mi_lib.models.lora import TrainLoRA
 
 simulator.install()
 DEVICE, SHAPE = simulator.NAME, (1, 16, 16)
@@ -118,6 +121,17 @@ def test_training_runs_and_never_waits_for_the_device(job, waits):
     assert all(tensor.isfinite().all() for tensor in job.result().tensors.values()) and not waits
 
 
+@pytest.mark.parametrize("aligned", [False, True])
+def test_a_transformer_is_fine_tuned_and_drawn_in_stages(aligned, waits, monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **kw: create(name, **kw))
+    photos = Data("cifar10-2k", per_class=2)
+    job = TrainLoRA(data=photos, architecture="timm/test_vit.r160_in1k", schedule=SCHEDULE, size=64)
+    attack = replace(briefly(make_attack("patch-diffusion")), steps=6, aligned=aligned)
+    found = mi_lib.invert(job.model(), job.input_shape, attack=attack, aux=AUX[3], per_class=1)
+    assert found.images.std() > 0 and not waits
+
+
 @pytest.mark.parametrize("name", ["patch-mi", "patch-diffusion"])
 def test_a_job_resumes_with_the_same_noise(name, stop_after_every_step):
     victim = TrainClassifier(**TRAINING, schedule=replace(SCHEDULE, batch_size=30))
@@ -141,6 +155,28 @@ def test_divergence_is_caught_before_it_is_saved(tmp_path, monkeypatch):
     with pytest.raises(MiLibError, match="The loss diverged"):
         loop(checkpoint.Checkpoint(tmp_path / "state.pt"))
     assert not (tmp_path / "state.pt").exists()
+
+
+@pytest.mark.parametrize("knows_base", [True, False])
+def test_membership_attacks_score_as_on_the_cpu(knows_base, monkeypatch):
+    monkeypatch.setenv("MI_LIB_DEVICE", "cpu")
+    for module in ("hardware", "inversion.target", "membership.layer_scores"):
+        monkeypatch.setattr(f"mi_lib.{module}.has_native_bf16", lambda device: False)
+    base = TrainClassifier(**TRAINING, schedule=SCHEDULE)
+    tuning = replace(SCHEDULE, optimiser="adamw", learning_rate=1e-3)
+    half = Half("mnist-12k", per_class=3, count=30)
+    target = replace(base, data=half, schedule=tuning, pretraining=base)
+    kinds = [getattr(membership, name) for name in membership.__all__]
+    attacks = tuple(
+        kind() for kind in kinds if getattr(kind, "knows", None) and isinstance(kind, type)
+    )
+    job = InferMembership(target, attacks, knows_base, references=2)
+    here = job.result().tensors["scores"]
+    monkeypatch.setenv("MI_LIB_DEVICE", DEVICE)
+    before = simulator.operations.total()
+    there = job.compute(checkpoint.Checkpoint()).tensors["scores"]
+    assert len(attacks) >= 6 and simulator.operations.total() > before and estimate_seconds(job) > 0
+    assert all(np.corrcoef(pair)[0, 1] > 0.99 for pair in zip(here, there, strict=True))
 
 
 def test_an_audit_runs():
