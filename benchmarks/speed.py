@@ -31,12 +31,12 @@ import mi_lib
 from mi_lib import metrics
 from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import load
-from mi_lib.experiments.stopwatch import Stopwatch
 from mi_lib.hardware import default_device, has_native_bf16, random_stream
 from mi_lib.inversion import Attack, PatchDiffusion, PatchMI, PatchMIPlus, Target
 from mi_lib.models import Schedule, build_classifier
 from mi_lib.models.denoiser import PatchPrior
 from mi_lib.models.training import fit
+from mi_lib.stopwatch import Stopwatch
 
 SHAPE, DEVICE = (1, 32, 32), default_device()
 CLOCK = (
