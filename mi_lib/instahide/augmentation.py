@@ -29,6 +29,16 @@ class Augmentation:
         """The pose that leaves an image as it is."""
         return (2 * self.padding + 1) ** 2 // 2
 
+    def numbers(self, mirrored: Integers, top: Integers, left: Integers) -> Integers:
+        """The indices of these rows in `poses`."""
+        side = 2 * self.padding + 1
+        return (mirrored * side + top) * side + left
+
+    def undone(self, poses: Integers) -> Integers:
+        """The poses that move views back into place."""
+        (mirrored, top, left), far = self.poses[poses].T, 2 * self.padding
+        return self.numbers(mirrored, far - top, np.where(mirrored, left, far - left))
+
     def padded(self, images: NDArray, black: float) -> NDArray:
         """The canvases of N×C×H×W images."""
         return np.pad(images, [(0, 0)] * 2 + [(self.padding,) * 2] * 2, constant_values=black)
@@ -45,13 +55,13 @@ class Augmentation:
         mirrored, top, left = np.moveaxis(self.poses[poses], -1, 0)
         return windows[mirrored, images, :, top, left]
 
-    def all_views(self, images: Floats) -> Floats:
-        """Each image in every pose, one image after another, on a padding of zeros."""
+    def all_views(self, images: Floats, black: float = 0) -> Floats:
+        """Each image in every pose, one image after another."""
         numbers, poses = np.divmod(np.arange(len(images) * len(self.poses)), len(self.poses))
-        return self.views(self.padded(images, 0), numbers, poses)
+        return self.views(self.padded(images, black), numbers, poses)
 
     def pasted(self, views: Floats) -> Floats:
-        """The adjoint of `all_views`: each view added back onto its place in its image."""
+        """The adjoint of `all_views` on zeros: each view added back onto its place in its image."""
         height, width = views.shape[2:]
         views = views.reshape(-1, len(self.poses), *views.shape[1:])
         canvases = self.padded(np.zeros_like(views[:, 0]), 0)

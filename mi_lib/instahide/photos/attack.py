@@ -32,6 +32,8 @@ from mi_lib.instahide.photos.signs import signed_images
 from mi_lib.instahide.photos.similarity import FeatureSpace, similarity_features
 from mi_lib.instahide.photos.templates import assign_by_features
 from mi_lib.instahide.photos.weights import evened, true_contrast
+from mi_lib.instahide.photos.padding import crop_padding, signed_from_the_border, with_fitted_black
+from mi_lib.instahide.photos.shifts import assign_over_shifts
 from mi_lib.progress import progress
 
 DEFAULT_PRIOR = f"{NAMED}cifar10-2k"
@@ -108,6 +110,8 @@ def recover_images(
     images, mixing, fit = refine(magnitudes, images, mixing, statistics, evidence, epochs)
     _check_result(fit, mixing, epochs)
     log_odds = upright_log_odds(images, mixing, statistics)
+    if mixing.augmentation.padding:  # black padding has settled it, and the prior can only agree
+        log_odds = max(log_odds, 0)
     upright = -images[:-1] if log_odds < 0 else images[:-1]
     return ImageRecovery(
         images=layout.to_stored(upright * np.float32(scale)),
@@ -148,6 +152,8 @@ def scaled_magnitudes(encodings: Floats, labels: Labels) -> tuple[Floats, float]
 
 def rough_images(magnitudes: Floats, mixing: Mixing, prior: Prior) -> Floats:
     """`signed_images`, turned the way that the prior finds likelier."""
+    if mixing.augmentation.padding:
+        return signed_from_the_border(magnitudes, mixing, prior)
     images = signed_images(magnitudes, mixing)
     return -images if upright_log_odds(images, mixing, prior) < 0 else images
 
@@ -166,7 +172,7 @@ def refine(
         mixing = mixing.heaviest(MAX_SLOTS)
     for step in progress(range(ROUNDS), "Refining"):
         signed = signed_encodings(magnitudes, images, mixing, prior, signed)
-        images, mixing = merged(images, mixing, prior)
+        images, mixing = merged(images, with_fitted_black(signed, images, mixing), prior)
         if step == ROUNDS - 1:
             keep = worth_keeping(mixing.usage, mixing.classes, labels, epochs)
             images, mixing = images[np.r_[keep, True]], mixing.keeping(keep)
@@ -221,6 +227,8 @@ def _first_assignment(magnitudes: Floats, labels: Labels, epochs: int | None, se
             "in noise. Check that nothing was added after the sign flips. For the Gaussian model, "
             "give --k-pub"
         )
+    if padding := crop_padding(magnitudes):
+        return assign_over_shifts(magnitudes, labels, padding)
     space = FeatureSpace.fit(similarity_features(magnitudes), seed)
     if labels.given and not label_evidence(space.coordinates, labels, seed) >= LEAST_EVIDENCE:
         raise MiLibError(

@@ -65,7 +65,8 @@ def merged(images: Floats, mixing: Mixing, prior: Prior) -> tuple[Floats, Mixing
     )
     turned = mirror & (mirrored > same)[np.arange(mixing.n), into]
     augmentation = Augmentation(bool(mirror), mixing.augmentation.padding)
-    poses = (mixing.poses + turned[mixing.pairs]) % 2
+    count = len(augmentation.poses)
+    poses = (mixing.poses + turned[mixing.pairs] * count // 2) % count
     joined = replace(mixing, poses=poses, augmentation=augmentation).merging(into)
     return images[np.r_[into == np.arange(mixing.n), True]], joined
 

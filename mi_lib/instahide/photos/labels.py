@@ -57,7 +57,7 @@ class Labels:
         """Each class's weight, split among its slots in proportion to `shares`; both m×slots."""
         together = classes[:, :, None] == classes[:, None]
         totals = np.take_along_axis(self.table, classes, axis=1)
-        return totals * shares / (together * shares[:, None]).sum(axis=2)
+        return totals * shares / ((together * shares[:, None]).sum(axis=2) + 1e-9)
 
     def slot_counts(self) -> Floats:
         """How many slots each class fills. A spare slot counts toward the heavier classes."""

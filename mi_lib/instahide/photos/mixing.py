@@ -26,6 +26,7 @@ class Mixing:
     classes: Integers  # n, numbered as in `Labels.table`
     augmentation: Augmentation = Augmentation()
     poses: Integers = field(default_factory=lambda: np.zeros((1, 1), np.intp))  # up to m×slots
+    black: float = -1  # the padding's value, on the prior's scale
 
     @property
     def n(self) -> int:
@@ -68,11 +69,15 @@ class Mixing:
 
     def mix(self, images: Floats, rows: slice = slice(None)) -> Floats:
         """The signed encodings that n + 1 images predict."""
-        return combine(self.view_matrix[rows], self.augmentation.all_views(images))
+        return combine(self.view_matrix[rows], self.augmentation.all_views(images, self.black))
 
     def unmix(self, encodings: Floats) -> Floats:
-        """The adjoint of `mix`."""
+        """The adjoint of `mix`'s linear part."""
         return self.augmentation.pasted(combine(self.view_matrix.T, encodings))
+
+    def curvature(self, trust: Floats) -> Floats:
+        """The diagonal of least squares' Hessian, if the encodings' pixels have these weights."""
+        return self.augmentation.pasted(combine(self.view_matrix.T**2, trust))
 
     def reweighted(self, weights: Floats) -> "Mixing":
         """The same slots with other weights."""

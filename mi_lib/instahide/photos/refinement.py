@@ -16,12 +16,11 @@ NOISE_FLOOR = 0.015
 FAINT = 0.06
 """A slot this light is often misassigned, so it counts as noise until the assignment is final."""
 DAMPING = 0.7
-PASSES = 8
 INDEPENDENT = 0.1
 """About this share of an encoding's whitened values count as independent observations."""
 
 
-def posterior_signed(magnitudes: Floats, mean: Floats, variance: Floats) -> Floats:
+def posterior_signed(magnitudes: Floats, mean: Floats, variance: Floats, passes: int = 8) -> Floats:
     """E[z given |z|] when z's DCT coefficients are independent, by expectation propagation.
 
     Two views trade beliefs: each pixel is ±its magnitude, and the image is smooth.
@@ -32,7 +31,7 @@ def posterior_signed(magnitudes: Floats, mean: Floats, variance: Floats) -> Floa
 
     belief, spread, energy = mean, average(variance), average(magnitudes**2)
     signed = magnitudes * np.tanh(magnitudes * belief / spread)
-    for _ in range(PASSES - 1):
+    for _ in range(passes - 1):
         doubt = np.clip((energy - average(signed**2)) / spread, 0.02, 0.9)
         message = (signed - doubt * belief) / (1 - doubt)
         message_spread = spread * doubt / (1 - doubt)
@@ -61,7 +60,7 @@ def signed_encodings(
     left_out = mixing.weights * (mixing.weights <= faint)
     noise = mixing.noise(NOISE_FLOOR) + np.square(left_out).sum(axis=1)
     matrix = mixing.reweighted(mixing.weights - left_out).view_matrix
-    views = mixing.augmentation.all_views(images)
+    views = mixing.augmentation.all_views(images, mixing.black)
     leverage = per_image(mixing.leverage(mixing.noise(NOISE_FLOOR)))
     signed = np.empty_like(magnitudes)
     for block in blocks(len(magnitudes), magnitudes[0].size):
@@ -85,8 +84,11 @@ def reassign(
     count = len(mixing.augmentation.poses)
     # A private image takes its weight from the public mean, so it enters as their difference.
     public_mean = prior.whiten(images[-1:])
-    views = prior.whiten(mixing.augmentation.all_views(images[:-1])) - public_mean
-    energies, classes = flat(np.square(views).sum(axis=1)), mixing.classes.repeat(count)
+    views = prior.whiten(mixing.augmentation.all_views(images[:-1], mixing.black)) - public_mean
+    classes = mixing.classes.repeat(count)
+    by_class = [np.flatnonzero(classes == label) for label in np.unique(classes)]
+    details = [flat(views[members]) for members in by_class]
+    energies = [flat(np.square(views[members]).sum(axis=1)) for members in by_class]
     kept, noise = mixing.weights * (mixing.weights > FAINT), mixing.noise(NOISE_FLOOR)
     influence = mixing.influence(noise)
     chosen, weights = np.empty_like(mixing.pairs), np.empty_like(mixing.weights)
@@ -95,10 +97,14 @@ def reassign(
         parts = kept[rows, :, None, None, None] * views[mixing.views[rows]]
         residual = target - parts.sum(axis=1)
         trust = 1 / (local_energy(residual) + 0.2 * per_image(noise[rows]))
-        freed = ((residual[:, None] + parts) * trust[:, None]).reshape(-1, signed[0].size)
-        matches = (freed @ flat(views).T).reshape(len(target), mixing.slots, -1)
-        scores = matches / np.sqrt(flat(trust) @ energies.T + 1e-9)[:, None]
-        listed = shortlists(scores, labels.allowed(rows, mixing.slots, classes))
+        freed = ((residual[:, None] + parts) * trust[:, None]).reshape(*parts.shape[:2], -1)
+        allowed = labels.allowed(rows, mixing.slots, classes)
+        scores = np.zeros(allowed.shape, np.float32)
+        for members, detail, energy in zip(by_class, details, energies, strict=True):
+            row, slot = np.nonzero(allowed[..., members[0]])
+            lengths = np.sqrt(flat(trust)[row] @ energy.T + 1e-9)
+            scores[row[:, None], slot[:, None], members] = freed[row, slot] @ detail.T / lengths
+        listed = shortlists(scores, allowed)
         root = np.sqrt(INDEPENDENT * trust)
         # An image that was fitted to this encoding holds a little of its residual.
         own = ((listed[:, :, None] == mixing.views[rows, None]) * influence[rows, None]).max(axis=2)
@@ -141,7 +147,8 @@ def fit_images(signed: Floats, images: Floats, mixing: Mixing, prior: Prior) -> 
         )
 
     centre = np.broadcast_to(_centre(images, prior), images.shape)
-    evidence = augmentation.pasted(combine(gather, signed)) - remixed(centre)
+    expected = combine(normal, augmentation.all_views(centre, mixing.black))
+    evidence = augmentation.pasted(combine(gather, signed) - expected)
     system = operator(lambda values: remixed(values) + filtered(values, ridge))
     change, _ = cg(
         system,
@@ -157,24 +164,22 @@ def fit_images(signed: Floats, images: Floats, mixing: Mixing, prior: Prior) -> 
 def polish(signed: Floats, images: Floats, mixing: Mixing, prior: Prior) -> Floats:
     """Reweighted least squares, which reads each region from the encodings that are calm there."""
     noise = mixing.noise(NOISE_FLOOR)
-    centre = prior.whiten(_centre(images, prior)[None])
-    target = np.empty_like(signed)
+    target = mixing.mix(images)
     for block in blocks(len(signed), signed[0].size):
-        target[block] = prior.whiten(signed[block])
-    start = current = prior.whiten(images)
-    trust = np.empty_like(signed[:, :1])
+        target[block] = prior.whiten(signed[block] - target[block])
+    start, change = prior.whiten(images - _centre(images, prior)), np.zeros_like(images)
+    trust, linear = np.empty_like(signed[:, :1]), replace(mixing, black=0)
     for step in range(4):
-        residual = mixing.mix(-current)
+        residual = linear.mix(-change)
         residual += target
         for block in blocks(len(signed), signed[0].size) if step % 2 == 0 else ():
             trust[block] = 1 / (local_energy(residual[block]) + 0.1 * per_image(noise[block]))
         residual *= trust
-        gradient = mixing.unmix(residual) - (current - centre)
-        curvature = mixing.augmentation.pasted(combine(mixing.view_matrix.T**2, trust))
-        current = current + 0.8 * gradient / (curvature + 1)
+        gradient = mixing.unmix(residual) - (start + change)
+        change += 0.8 * gradient / (mixing.curvature(trust) + 1)
     # The local weights say nothing about the broadest shapes, so those stay as they were.
     gain = np.sqrt(prior.spectrum + 0.01) * 2 / (prior.spectrum + 2)
-    return images + filtered(current - start, gain)
+    return images + filtered(change, gain)
 
 
 def _centre(images: Floats, prior: Prior) -> Floats:

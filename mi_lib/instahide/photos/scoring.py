@@ -73,7 +73,8 @@ def _matched(real: Floats, found: Floats, augmentation: Augmentation) -> tuple[F
     views = augmentation.all_views(found.transpose(0, 3, 1, 2)).transpose(0, 2, 3, 1)
     distances = euclidean_distances(flat(real), flat(views), squared=True)
     distances = distances.reshape(len(real), len(found), -1)
-    rows, columns = linear_sum_assignment(distances.min(axis=2))
+    # With a concave cost, a missing image does not take another's match and start a chain.
+    rows, columns = linear_sum_assignment(distances.min(axis=2) ** 0.25)
     matched, order = np.full_like(real, 0.5), np.full(len(real), -1)
     matched[rows] = views[columns * distances.shape[2] + distances[rows, columns].argmin(axis=1)]
     order[rows] = columns

@@ -57,29 +57,31 @@ class FoldedModel:
     def flip(self, images: Floats) -> Floats:
         """Negate single values where the likelihood and the neighbours' signs together say so."""
         agreement = images * (27 * local_mean(images) - images) / 26
-        return np.where(self._flip_gains(images) > SMOOTHNESS * agreement, -images, images)
+        return np.where(self.flip_gains(images) > SMOOTHNESS * agreement, -images, images)
 
     def negate(self, images: Floats) -> Floats:
         """Negate whole images where that is likelier."""
         return np.where(
-            self._flip_gains(images).sum(axis=(1, 2, 3), keepdims=True) > 0, -images, images
+            self.flip_gains(images).sum(axis=(1, 2, 3), keepdims=True) > 0, -images, images
         )
 
-    def _flip_gains(self, images: Floats) -> Floats:
+    def flip_gains(self, images: Floats) -> Floats:
         """The change in log likelihood from negating each value alone."""
-        pairs, weights, values = self.mixing.pairs, self.mixing.weights, flat(images)
+        views = self.mixing.augmentation.all_views(images)
+        pairs, weights, values = self.mixing.views, self.mixing.weights, flat(views)
+        padded = flat(self.mixing.augmentation.all_views(images, self.mixing.black))
         gain = np.zeros_like(values)
         members = [
-            slot_matrix(pairs[:, [s]], np.ones_like(weights[:, [s]]), len(images)).T
+            slot_matrix(pairs[:, [s]], np.ones_like(weights[:, [s]]), len(views)).T
             for s in range(self.mixing.slots)
         ]
         for block in self.pixel_blocks:
             parts = weights.T[..., None] * values[:, block][pairs.T]
-            mixed = parts.sum(axis=0)
+            mixed = self.mixing.view_matrix @ padded[:, block]
             before = self._log_likelihood(mixed, block)
             for holders, part in zip(members, parts, strict=True):
                 gain[:, block] += holders @ (self._log_likelihood(mixed - 2 * part, block) - before)
-        return gain.reshape(images.shape)
+        return self.mixing.augmentation.pasted(gain.reshape(views.shape))
 
     def _log_likelihood(self, mixed: Floats, block: slice) -> Floats:
         """log cosh(y M / v) - M² / 2v, for each encoding and pixel."""

@@ -42,7 +42,7 @@ def assign_by_features(
     for search in range(SEARCHES):
         groups, classes = _proposals(features, space.coordinates, found, labels, untried, seed)
         untried[groups] = search == 0
-        _check_count(found.n + len(groups))
+        check_count(found.n + len(groups))
         proposed = slot_matrix(groups, np.full(groups.shape, 0.4, np.float32), len(features)).T
         design = sparse.hstack([_design(found), proposed], "csr") if found.n else proposed.tocsr()
         found = replace(found, classes=np.r_[found.classes, classes])
@@ -57,14 +57,20 @@ def assign_by_features(
             features = space.suppress(space.coordinates - explained)
     for _ in range(2):
         found, _ = _pursue(features, _design(found), found, labels)
+    return with_first_weights(found.reweighted(found.weights + 0.02 * labels.given), labels)
+
+
+def with_first_weights(found: Mixing, labels: Labels) -> Mixing:
+    """Turn the templates' coefficients into mixing weights."""
     # The features are about quadratic in the images, so a weight is about a coefficient's root.
     roots = found.weights**0.6
     if labels.given:
-        return found.reweighted(labels.shared_out(found.classes[found.pairs], roots + 0.1))
+        return found.reweighted(labels.shared_out(found.classes[found.pairs], roots))
     return evened(found.reweighted(roots), slots=2)
 
 
-def _check_count(templates: int) -> None:
+def check_count(templates: int) -> None:
+    """Refuse a search that has found nothing, or far too much."""
     if templates < 2:
         raise MiLibError("nothing was recovered: too few encodings look alike")
     if templates > 2 * MAX_IMAGES:
