@@ -51,6 +51,11 @@ def run(args: argparse.Namespace) -> None:
         )
         if summary["mirror"]:
             print("The encoder mirrored them at random, so each may be its own mirror image.")
+        if summary["crop_padding"]:
+            print(
+                f"The encoder cropped them from a padding of {summary['crop_padding']}, so a few "
+                "may be off centre."
+            )
         print(f"Fit {summary['fit']:.2f}: a {summary['verdict']} recovery.")
         if summary["may_be_negatives"]:
             print(

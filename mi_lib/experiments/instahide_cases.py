@@ -30,10 +30,14 @@ class Case:
         return data, labels if self.labels else None
 
 
+UPSTREAM = {"k_private": 3, "mirror": True, "crop_padding": 4, "normalisation": "standardised"}
+"""What InstaHide's training code does at k = 6."""
+
 CASES = {
     "labels": Case(labels=True),
     "rounded labels, rows missing": Case(labels=True, decimals=2, missing=0.1),
     "no labels": Case(),
     "no labels, three private": Case(encoder={"k_private": 3}),
     "no labels, mirroring": Case(encoder={"mirror": True}),
+    "labels, upstream's defaults": Case(labels=True, encoder=UPSTREAM),
 }

@@ -53,6 +53,15 @@ def test_the_encodings_alone_are_enough(encode_photos, capsys):
     assert "3 in each mix" in capsys.readouterr().out
 
 
+def test_random_crops_are_reported(encode_photos, capsys):
+    data = encode_photos(1, 40, (24, 24, 3), k_private=3, mirror=True, crop_padding=2)
+    np.save("x.npy", data.encodings)
+    np.save("label.npy", data.labels)
+    images, summary = run("x.npy --labels label.npy --out out")
+    assert score_images(data, images, np.array(summary["pairs"])).ssim.mean() > 0.9
+    assert summary["crop_padding"] == 2 and "from a padding of 2" in capsys.readouterr().out
+
+
 def test_results_of_release_0_3_keep_their_meaning(encode_photos):
     """The files in format_1 are that release's output for the same command and encodings."""
     data = encode_photos(per_class=1)

@@ -10,13 +10,14 @@ from scipy.optimize import nnls
 
 from mi_lib.datasets import load
 from mi_lib.instahide.augmentation import Augmentation
-from mi_lib.instahide.encoder import random_pairs
+from mi_lib.instahide.encoder import encode_images, random_pairs
 from mi_lib.instahide.photos import toy
 from mi_lib.instahide.photos.attack import load_prior
 from mi_lib.instahide.photos.clustering import tight_groups
 from mi_lib.instahide.photos.labels import read_labels
 from mi_lib.instahide.photos.mixing import Mixing
-from mi_lib.instahide.photos.polarity import SURE_LOG_ODDS, resembles_prior, upright_log_odds
+from mi_lib.instahide.photos.padding import crop_padding
+from mi_lib.instahide.photos.polarity import SURE_LOG_ODDS, resembles_prior, turned_upright
 from mi_lib.instahide.photos.prior import from_dct, local_mean, to_dct
 from mi_lib.instahide.photos.pursuit import SHORTLIST, best_mix, shortlists
 from mi_lib.instahide.photos.refinement import posterior_signed
@@ -135,13 +136,37 @@ def test_smoothness_corrects_signs_that_the_mean_gets_wrong(planes):
 
 
 def test_photographs_are_told_from_negatives_under_any_offset(planes):
-    prior, mixing = (
-        load_prior("cifar10-2k", (3, 32, 32)),
-        Mixing(np.eye(2, dtype=int), np.eye(2), np.zeros(49, int)),
-    )
-    log_odds = upright_log_odds(planes, mixing, prior)
-    assert log_odds > SURE_LOG_ODDS
-    assert upright_log_odds(0.5 - planes, mixing, prior) == pytest.approx(-log_odds, rel=0.01)
+    prior = load_prior("cifar10-2k", (3, 32, 32))
+    sign, log_odds = turned_upright(planes, prior)
+    assert sign == 1 and log_odds > SURE_LOG_ODDS
+    assert turned_upright(0.5 - planes, prior) == (-1, pytest.approx(log_odds, rel=0.01))
+
+
+def test_faces_are_guessed_upright_and_a_prior_of_faces_makes_it_sure():
+    faces = load("orl-faces-small", "test").resized(32, 32).images.transpose(0, 3, 1, 2)
+    negatives = 1 - faces / np.float32(127.5)
+    assert turned_upright(negatives, load_prior("cifar10-2k", (1, 32, 32))) == (-1, 0)
+    sign, log_odds = turned_upright(negatives, load_prior("orl-faces-small", (1, 32, 32)))
+    assert sign == -1 and log_odds > SURE_LOG_ODDS
+
+
+@pytest.mark.parametrize("padding", [0, 1, 2, 4])
+def test_the_crops_padding_is_found(encode_photos, padding):
+    data = encode_photos(size=(24, 24, 3), crop_padding=padding)
+    assert crop_padding(abs(data.encodings.transpose(0, 3, 1, 2))) == padding
+
+
+def test_a_black_frame_is_no_padding(photos):
+    framed = np.pad(photos.private, [(0, 0), (3, 3), (3, 3), (0, 0)])
+    data = encode_images(framed, np.arange(20), framed, epochs=25)
+    assert crop_padding(abs(data.encodings.transpose(0, 3, 1, 2))) == 0
+
+
+def test_undoing_a_pose_restores_what_the_crop_kept(rng):
+    augmentation, image = Augmentation(True, 2), 1 + rng.random((1, 1, 7, 8))
+    views, poses = augmentation.all_views(image), np.arange(50)
+    restored = augmentation.views(augmentation.padded(views, 0), poses, augmentation.undone(poses))
+    assert ((restored == image) | (restored == 0)).all() and restored[..., 2:-2, 2:-2].all()
 
 
 @pytest.mark.parametrize("channels", [1, 3])

@@ -5,8 +5,9 @@ import pytest
 
 from mi_lib.datasets import load
 from mi_lib.errors import MiLibError
+from mi_lib.experiments.instahide_cases import UPSTREAM
 from mi_lib.instahide import encode_images
-from mi_lib.instahide.photos import attack, recover_images, score_images
+from mi_lib.instahide.photos import attack, recover_images, score_images, shifts
 from mi_lib.instahide.photos.layout import read_layout
 
 
@@ -102,6 +103,35 @@ def test_the_encoders_settings_are_found(encode_photos, options, labelled):
     assert score.found == score.identified >= (20 if labelled else 19) and score.ssim.mean() > 0.9
     assert result.pairs.shape == data.pairs.shape
     assert result.augmentation == data.augmentation and (result.classes is not None) == labelled
+
+
+@pytest.mark.parametrize(("mirror", "labelled"), [(False, True), (True, False)])
+def test_random_crops_are_undone(encode_photos, mirror, labelled):
+    data = encode_photos(1, 40, (24, 24, 3), k_private=2 + mirror, mirror=mirror, crop_padding=2)
+    result = recover_images(data.encodings, data.labels if labelled else None)
+    score = score_images(data, result.images, result.pairs)
+    assert result.augmentation == data.augmentation
+    assert score.identified >= 9 and np.median(score.ssim) > 0.9
+
+
+def test_crops_are_named_when_they_defeat_the_attack(encode_photos, monkeypatch):
+    data = encode_photos(epochs=5, size=(24, 24, 3), **UPSTREAM)
+    with pytest.raises(MiLibError, match=r"nothing was recovered.*from a padding of 4"):
+        recover_images(data.encodings, data.labels)
+    for limit in ("MAX_VIEW_VALUES", "MAX_CROPPED_VALUES"):
+        monkeypatch.setattr(shifts, limit, len(limit))
+        with pytest.raises(MiLibError, match=f"limit of {len(limit)} for random crops"):
+            recover_images(data.encodings, data.labels)
+
+
+def test_photographs_of_one_face_stay_apart():
+    faces = load("orl-faces-small").resized(32, 32).first_per_class(5)
+    faces = faces.select(np.flatnonzero(faces.labels < 10))
+    public = load("cifar10-2k", "test").resized(32, 32, 1).images
+    data = encode_images(faces.images, faces.labels, public, epochs=30)
+    result = recover_images(data.encodings, data.labels)
+    score = score_images(data, result.images, result.pairs)
+    assert score.identified >= 38 and score.ssim.mean() > 0.7
 
 
 def test_two_classes_do_not_hide_a_third_private_image(photos):

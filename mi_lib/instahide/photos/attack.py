@@ -25,15 +25,15 @@ from mi_lib.instahide.photos.fit import (
 from mi_lib.instahide.photos.labels import MAX_SLOTS, Labels, read_labels
 from mi_lib.instahide.photos.layout import Layout, read_layout
 from mi_lib.instahide.photos.mixing import PUBLIC_SHARE, Mixing
-from mi_lib.instahide.photos.polarity import SURE_LOG_ODDS, resembles_prior, upright_log_odds
+from mi_lib.instahide.photos.padding import crop_padding, signed_from_the_border, with_fitted_black
+from mi_lib.instahide.photos.polarity import SURE_LOG_ODDS, turned_upright
 from mi_lib.instahide.photos.prior import PIXEL_VARIANCE, Prior
 from mi_lib.instahide.photos.refinement import fit_images, polish, reassign, signed_encodings
+from mi_lib.instahide.photos.shifts import CROP_ADVICE, assign_over_shifts
 from mi_lib.instahide.photos.signs import signed_images
 from mi_lib.instahide.photos.similarity import FeatureSpace, similarity_features
 from mi_lib.instahide.photos.templates import assign_by_features
 from mi_lib.instahide.photos.weights import evened, true_contrast
-from mi_lib.instahide.photos.padding import crop_padding, signed_from_the_border, with_fitted_black
-from mi_lib.instahide.photos.shifts import assign_over_shifts
 from mi_lib.progress import progress
 
 DEFAULT_PRIOR = f"{NAMED}cifar10-2k"
@@ -86,7 +86,7 @@ def recover_images(
 ) -> ImageRecovery:
     """Recover the private images behind InstaHide encodings.
 
-    The number of images, how many are in a mix and whether they were mirrored are all found.
+    The number of images, how many are in a mix, and any mirroring or padded crops are all found.
 
     Args:
         encodings: m images, grey or colour, channels first or last or flat, at any scale.
@@ -109,19 +109,18 @@ def recover_images(
     images = rough_images(magnitudes, mixing, statistics)
     images, mixing, fit = refine(magnitudes, images, mixing, statistics, evidence, epochs)
     _check_result(fit, mixing, epochs)
-    log_odds = upright_log_odds(images, mixing, statistics)
-    if mixing.augmentation.padding:  # black padding has settled it, and the prior can only agree
-        log_odds = max(log_odds, 0)
-    upright = -images[:-1] if log_odds < 0 else images[:-1]
+    sign, log_odds = turned_upright(images[:-1], statistics)
+    if mixing.augmentation.padding and sign < 0 and log_odds < SURE_LOG_ODDS:
+        sign, log_odds = 1, 0.0  # that the padding is black is a better guess than the prior's
     return ImageRecovery(
-        images=layout.to_stored(upright * np.float32(scale)),
+        images=layout.to_stored(images[:-1] * np.float32(sign * scale)),
         classes=evidence.class_ids[mixing.classes] if evidence.given else None,
         pairs=mixing.pairs,
         epochs=epochs or round(len(rows) / mixing.n),
         augmentation=mixing.augmentation,
         fit=fit.overall,
         image_fits=fit.images,
-        upright_log_odds=abs(log_odds) if resembles_prior(upright, statistics) else 0.0,
+        upright_log_odds=log_odds,
         layout=layout,
     )
 
@@ -155,7 +154,7 @@ def rough_images(magnitudes: Floats, mixing: Mixing, prior: Prior) -> Floats:
     if mixing.augmentation.padding:
         return signed_from_the_border(magnitudes, mixing, prior)
     images = signed_images(magnitudes, mixing)
-    return -images if upright_log_odds(images, mixing, prior) < 0 else images
+    return turned_upright(images[:-1], prior)[0] * images
 
 
 def refine(
@@ -240,9 +239,11 @@ def _first_assignment(magnitudes: Floats, labels: Labels, epochs: int | None, se
 
 def _check_result(fit: Fit, mixing: Mixing, epochs: int | None) -> None:
     if not fit.overall >= LEAST_FIT:
+        advice = "Check that these are InstaHide encodings, with each image in at least ten epochs"
+        if padding := mixing.augmentation.padding:
+            advice = f"The encoder cropped at random from a padding of {padding}. {CROP_ADVICE}"
         raise MiLibError(
-            f"nothing was recovered: the fit is {fit.overall:.2f}, below {LEAST_FIT}. Check that "
-            "these are InstaHide encodings, with each private image in at least ten epochs"
+            f"nothing was recovered: the fit is {fit.overall:.2f}, below {LEAST_FIT}. {advice}"
         )
     if epochs and fit.overall >= GOOD_FIT and len(mixing.pairs) > 1.15 * epochs * mixing.n:
         raise MiLibError(

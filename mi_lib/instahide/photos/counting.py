@@ -18,14 +18,19 @@ REAL_SLOT = 0.45
 """A slot that holds an image has at least this share of the weight of the next heavier one."""
 
 
+def typical_use(use: Floats) -> float:
+    """That of a well found image, however many little-used candidates there are."""
+    falling = -np.sort(-use)
+    return float(falling[np.searchsorted(np.cumsum(falling), 0.25 * use.sum())])
+
+
 def worth_keeping(use: Floats, classes: Integers, labels: Labels, epochs: int | None) -> Flags:
     """The images that are used about as much as most, and the best others of a short class.
 
     All images are in equally many mixes, so the labels give the classes' relative sizes, and the
     number of epochs a lower bound on them.
     """
-    order = np.argsort(-use)
-    typical = use[order][np.searchsorted(np.cumsum(use[order]), 0.25 * use.sum())]
+    order, typical = np.argsort(-use), typical_use(use)
     keep, surely = use >= LEAST_USE * typical, use >= FULL_USE * typical
     # A crowd of little-used images is a small public pool, whose images recur too.
     if (

@@ -46,7 +46,7 @@ class Mixing:
     @property
     def usage(self) -> Floats:
         """In how many encodings each image has a weight that shows."""
-        return np.bincount(self.pairs.ravel(), (self.weights > 0.1).ravel(), self.n)
+        return np.bincount(self.pairs.ravel(), (self.weights > 0.1).ravel(), self.n).astype(float)
 
     @cached_property
     def matrix(self) -> sparse.csr_array:

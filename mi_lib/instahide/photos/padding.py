@@ -9,9 +9,9 @@ import numpy as np
 
 from mi_lib.instahide.arrays import Floats, blocks
 from mi_lib.instahide.photos.mixing import Mixing, per_image
-from mi_lib.instahide.photos.prior import Prior, local_mean
+from mi_lib.instahide.photos.prior import Prior
 from mi_lib.instahide.photos.refinement import posterior_signed
-from mi_lib.instahide.photos.signs import FoldedModel
+from mi_lib.instahide.photos.signs import negate_regions
 
 BORDER_STEP = 3
 """Lines within the padding are at least this much stronger than the first one past it."""
@@ -59,10 +59,8 @@ def signed_from_the_border(magnitudes: Floats, mixing: Mixing, prior: Prior) -> 
             residual[block] = posterior_signed(magnitudes[block], mean, spectrum, passes=4) - mean
         residual /= per_image(noise)
         images[:-1] += (0.8 * (mixing.unmix(residual) - images) / (curvature + 1))[:-1]
-        # A bright region can settle on the wrong sign before the other images are known.
         if step in FLIP_STEPS:
-            gains = local_mean(FoldedModel(magnitudes, mixing).flip_gains(images))
-            images = np.where(gains > 0, -images, images)
+            images = negate_regions(magnitudes, images, mixing)
     return images
 
 

@@ -4,43 +4,56 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from mi_lib.instahide.arrays import Floats
-from mi_lib.instahide.photos.mixing import Mixing, flat
+from mi_lib.instahide.photos.mixing import flat
 from mi_lib.instahide.photos.prior import Prior, local_mean, to_dct
 from mi_lib.instahide.photos.similarity import pooled
 
-PUBLIC_VOTES = 50
 SURE_LOG_ODDS = 10
+KIND_VARIANCE = 0.02
+"""How much the mean vote differs between kinds of photographs that pass for the same."""
 # In `_distance`'s units. Even two classes of the prior's own kind of photographs are within 1.5.
 ALIKE = 2.0
 CHANCE = 110
 """Over n^1.5, how much nearer than their kind n images can be by luck: 3.5 for ten, 1.2 for 20."""
 
 
-def upright_log_odds(images: Floats, mixing: Mixing, prior: Prior) -> float:
-    """The log odds that the images and the public mean are photographs, not all negatives.
+def turned_upright(images: Floats, prior: Prior) -> tuple[int, float]:
+    """The sign, 1 or -1, that makes these photographs and not negatives, and its log odds.
 
-    A classifier learns the difference on the prior: bright tops, warm centres, dark creases.
+    Broad cues, such as bright tops, hold only for the prior's own kind of images. For another
+    kind, the sign is a guess from local cues, such as dark creases, and the log odds are 0.
     """
-    examples = np.column_stack([_layout(prior.examples), _skewness(prior.examples)])
-    scale = np.sqrt(np.square(examples).mean(axis=0)) + 1e-3
-    classifier = LogisticRegression(C=0.01, fit_intercept=False).fit(
-        np.concatenate([examples, -examples]) / scale, np.repeat([1, 0], len(examples))
-    )
-    # Layout is linear, so the public mean can vote for the many images that it averages.
-    votes = np.r_[np.ones(mixing.n), PUBLIC_VOTES * mixing.public_weight.mean()]
-    evidence = np.r_[votes @ _layout(images), _skewness(images[:-1]).sum(axis=0)]
-    return float(classifier.coef_[0] @ (evidence / scale))
+    log_odds = _log_odds(_all_cues(images), _all_cues(prior.examples))
+    sign = -1 if log_odds < 0 else 1
+    if resembles_prior(sign * images, prior):
+        return sign, abs(log_odds)
+    return -1 if _log_odds(_shading(images), _shading(prior.examples)) < 0 else 1, 0.0
 
 
 def resembles_prior(images: Floats, prior: Prior) -> bool:
     """Whether the images are near the prior's examples, or far nearer than their negatives are.
 
-    If not, `upright_log_odds` means nothing: images of another kind all repeat the same mistake,
+    If not, the log odds mean nothing: images of another kind all repeat the same mistake,
     so that their votes add up to any confidence. A handful can hardly show that they are alike.
     """
     examples = _traits(prior.examples)
     upright, negative = (_distance(_traits(sign * images), examples) for sign in (1, -1))
     return upright + CHANCE / len(images) ** 1.5 < max(ALIKE, negative / 2)
+
+
+def _log_odds(cues: Floats, examples: Floats) -> float:
+    """That the images are not all negatives, by a classifier of cues that a negative reverses."""
+    scale = np.sqrt(np.square(examples).mean(axis=0)) + 1e-3
+    classifier = LogisticRegression(C=0.01, fit_intercept=False).fit(
+        np.concatenate([examples, -examples]) / scale, np.repeat([1, 0], len(examples))
+    )
+    votes, usual = (x @ (classifier.coef_[0] / scale) for x in (cues, examples))
+    # Votes are about N(μ, 2μ). A whole kind shares one bias too, which no number of them removes.
+    return float(votes.sum() / (1 + len(votes) * KIND_VARIANCE / (2 * usual.mean() + 1e-9)))
+
+
+def _all_cues(images: Floats) -> Floats:
+    return np.column_stack([_layout(images), _skewness(images), _shading(images)])
 
 
 def _distance(sample: Floats, examples: Floats) -> float:
@@ -69,12 +82,30 @@ def _layout(images: Floats) -> Floats:
     return flat(to_dct(_centred(images))[..., :4, :4])
 
 
+def _shading(images: Floats) -> Floats:
+    """`_odd_moments` of fine detail, vertical gradients and opponent colours."""
+    centred = _centred(images)
+    brightness = centred.mean(axis=1, keepdims=True)
+    soft = local_mean(brightness)
+    bands = [brightness - soft, soft - local_mean(local_mean(soft))]
+    bands += [np.gradient(band, axis=2) for band in (brightness, soft)]
+    if images.shape[1] == 3:
+        for colour in (centred[:, :1] - centred[:, 2:], centred[:, 1:2] - brightness):
+            bands += [colour, colour - local_mean(local_mean(colour))]
+    return _odd_moments(bands)
+
+
 def _skewness(images: Floats) -> Floats:
-    """Which sign each band has where another is strong."""
+    """`_odd_moments` of the brightness, its shapes and detail, and the colours."""
     centred = _centred(images)
     brightness = centred.mean(axis=1, keepdims=True)
     shapes = local_mean(local_mean(brightness))
-    bands = [brightness, shapes, brightness - shapes, centred - brightness]
+    return _odd_moments([brightness, shapes, brightness - shapes, centred - brightness])
+
+
+def _odd_moments(bands: list[Floats]) -> Floats:
+    """Which sign each band has where another is strong. A negative has the opposite ones."""
+    bands = [band - band.mean(axis=(2, 3), keepdims=True) for band in bands]
     bands = [band / (band.std(axis=(1, 2, 3), keepdims=True) + 1e-3) for band in bands]
     return np.column_stack([(a * np.abs(b)).mean(axis=(2, 3)) for a in bands for b in bands])
 

@@ -177,6 +177,7 @@ def polish(signed: Floats, images: Floats, mixing: Mixing, prior: Prior) -> Floa
         residual *= trust
         gradient = mixing.unmix(residual) - (start + change)
         change += 0.8 * gradient / (mixing.curvature(trust) + 1)
+        del residual  # as large as the encodings, and the next step makes its own
     # The local weights say nothing about the broadest shapes, so those stay as they were.
     gain = np.sqrt(prior.spectrum + 0.01) * 2 / (prior.spectrum + 2)
     return images + filtered(change, gain)

@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from mi_lib.errors import MiLibError
-from mi_lib.instahide.photos.counting import MIRRORED_SHARE
 from mi_lib.instahide.arrays import Flags, Floats, Integers, blocks, unit_rows
 from mi_lib.instahide.augmentation import Augmentation
+from mi_lib.instahide.photos.counting import MIRRORED_SHARE
 from mi_lib.instahide.photos.labels import Labels
 from mi_lib.instahide.photos.mixing import Mixing, flat, per_image
 from mi_lib.instahide.photos.padding import offset_evidence
 from mi_lib.instahide.photos.prior import local_mean
 from mi_lib.instahide.photos.similarity import edge_features
-from mi_lib.instahide.photos.templates import VISIBLE_SLOTS, check_count, with_first_weights
+from mi_lib.instahide.photos.templates import VISIBLE_SLOTS, with_first_weights
 
 GROWTH = (3, 8, 20, 50, 1000)
 """At most how many encodings make up a template, round by round."""
@@ -26,7 +26,9 @@ SIGNIFICANT = 5  # standard deviations; the best of the wrong poses reaches 3 or
 LEAST_MEMBERS = 6
 VISIBLE_WEIGHT = 0.1
 PATIENCE = 8
+MAX_CROPPED_VALUES = 100_000_000
 MAX_VIEW_VALUES = 300_000_000
+CROP_ADVICE = "Undoing that takes more epochs than usual, and labels help"
 
 
 class Matches(NamedTuple):
@@ -43,7 +45,7 @@ class Matches(NamedTuple):
 def assign_over_shifts(magnitudes: Floats, labels: Labels, padding: int) -> Mixing:
     """Grow templates class by class, and give each encoding those that it matches best."""
     augmentation = Augmentation(True, padding)
-    _check_size(len(magnitudes) * 3, magnitudes)
+    _check_size("the encodings", magnitudes.size, MAX_CROPPED_VALUES)
     features, lines = _shifting_features(magnitudes, padding), offset_evidence(magnitudes, padding)
     images, classes = [], []
     for label, weights in enumerate(labels.table.T):
@@ -54,15 +56,20 @@ def assign_over_shifts(magnitudes: Floats, labels: Labels, padding: int) -> Mixi
         for found in _distinct_images(features[rows], lines[rows], heavy, augmentation):
             images.append(found._replace(rows=rows[found.rows]))
             classes.append(label)
-            _check_size(len(images) * len(augmentation.poses), magnitudes)
-    check_count(len(images))
+            values = len(images) * len(augmentation.poses) * magnitudes[0].size
+            _check_size(f"{len(images):,} images in every pose", values, MAX_VIEW_VALUES)
+    if len(images) < 2:
+        raise MiLibError(
+            "nothing was recovered: too few encodings look alike. The encoder cropped at random "
+            f"from a padding of {padding}. {CROP_ADVICE}"
+        )
 
     scores = np.zeros((len(features), len(images)), np.float32)
     poses = np.zeros(scores.shape, np.intp)
     for image, found in enumerate(images):
         poses[found.rows, image], scores[found.rows, image] = found.poses, found.scores
     pairs = np.argsort(-scores, axis=1)[:, : labels.slots if labels.given else VISIBLE_SLOTS]
-    scores, poses = (np.take_along_axis(values, pairs, axis=1) for values in (scores, poses))
+    scores, poses = np.take_along_axis(scores, pairs, 1), np.take_along_axis(poses, pairs, 1)
     mirrored = augmentation.poses[poses, 0]
     if np.average(mirrored, weights=scores) < MIRRORED_SHARE:  # only symmetric images matched so
         augmentation = Augmentation(False, padding)
@@ -70,12 +77,11 @@ def assign_over_shifts(magnitudes: Floats, labels: Labels, padding: int) -> Mixi
     return with_first_weights(Mixing(pairs, scores, np.array(classes), augmentation, poses), labels)
 
 
-def _check_size(views: int, magnitudes: Floats) -> None:
-    if views * magnitudes[0].size > MAX_VIEW_VALUES:
+def _check_size(what: str, values: int, limit: int) -> None:
+    if values > limit:
         raise MiLibError(
-            "the encoder cropped the images at random, and then these encodings are past the "
-            f"limit of {MAX_VIEW_VALUES // 3:,} values, or their images in every pose are past "
-            f"that of {MAX_VIEW_VALUES:,}"
+            f"the encoder cropped at random, and {what} have {values:,} values: past the limit "
+            f"of {limit:,} for random crops"
         )
 
 
@@ -103,7 +109,7 @@ def _distinct_images(
     """
     shown = np.zeros((0, len(features)), bool)
     failures = 0
-    for seed in np.flatnonzero(heavy):
+    for seed in np.flatnonzero(heavy).tolist():
         if shown[:, seed].any():
             continue
         found = _grown(features, lines, seed, augmentation)

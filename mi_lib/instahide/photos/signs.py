@@ -111,6 +111,15 @@ def signed_images(magnitudes: Floats, mixing: Mixing) -> Floats:
     return images
 
 
+def negate_regions(magnitudes: Floats, images: Floats, mixing: Mixing) -> Floats:
+    """Turn the patches that settled on the wrong sign before the other images were known."""
+    model = FoldedModel(magnitudes, mixing)
+    # Under more noise than there is, any flip that shrinks the mixes would look like a gain.
+    misfit = flat(np.square(np.abs(mixing.mix(images)) - magnitudes))
+    model.precision = 1 / (misfit.mean(axis=1, keepdims=True) + 1e-4)
+    return np.where(local_mean(model.flip_gains(images)) > 0, -images, images)
+
+
 def synchronise(images: Floats) -> Floats:
     """Fix each pixel's sign, which all images share, so that neighbouring pixels agree.
 

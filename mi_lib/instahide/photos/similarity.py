@@ -70,18 +70,16 @@ class FeatureSpace:
         edge = (1 + (width / m) ** 0.5) ** 2
         return cls(features, directions, coordinates, noise * max(4, 1.2 * edge))
 
-    def suppress(self, nuisance: Floats) -> Floats:
-        """Unit features, with what recurs in the `nuisance` coordinates shrunk away.
+    def suppress(self, nuisance: Floats) -> None:
+        """Shrink away what recurs in the `nuisance` coordinates, in `features` themselves.
 
         Otherwise a template matches what all photographs share, or a much used public image.
         """
         variances, axes = np.linalg.eigh(nuisance.T @ nuisance / max(1, len(nuisance)))
         shrinkage = np.sqrt(self.ceiling / np.maximum(variances, self.ceiling))
         change = (self.coordinates @ axes * (shrinkage - 1)) @ axes.T
-        result = self.features.copy()
-        for block in blocks(len(result), result.shape[1], MATMUL_VALUES):
-            result[block] = unit_rows(result[block] + change[block] @ self.directions)
-        return result
+        for block in blocks(len(change), self.features.shape[1], MATMUL_VALUES):
+            self.features[block] = unit_rows(self.features[block] + change[block] @ self.directions)
 
 
 def pooled(images: Floats) -> Floats:

@@ -12,7 +12,7 @@ from scipy import sparse
 from mi_lib.errors import MiLibError
 from mi_lib.instahide.arrays import MATMUL_VALUES, Flags, Floats, Integers, blocks, unit_rows
 from mi_lib.instahide.photos.clustering import tight_groups
-from mi_lib.instahide.photos.counting import MAX_IMAGES, representatives, worth_keeping
+from mi_lib.instahide.photos.counting import MAX_IMAGES, representatives, typical_use, worth_keeping
 from mi_lib.instahide.photos.labels import Labels
 from mi_lib.instahide.photos.mixing import Mixing, slot_matrix
 from mi_lib.instahide.photos.pursuit import best_mix, shortlists
@@ -24,6 +24,7 @@ ROUNDS = 3
 VISIBLE_SLOTS = 3
 SIGNIFICANT = 3  # standard deviations
 SAME_TEMPLATE = 0.5
+ONE_SHARE = 1.4
 CLEAR_WEIGHT = 0.2
 OPEN_SHARE = 0.3
 
@@ -33,6 +34,7 @@ def assign_by_features(
 ) -> Mixing:
     """A first assignment. An image that is also seen mirrored counts as two.
 
+    The space's features are overwritten, as they are the attack's largest array.
     Until the last step, a `Mixing` here has the templates' coefficients for weights.
     """
     features = space.features
@@ -42,19 +44,19 @@ def assign_by_features(
     for search in range(SEARCHES):
         groups, classes = _proposals(features, space.coordinates, found, labels, untried, seed)
         untried[groups] = search == 0
-        check_count(found.n + len(groups))
+        _check_count(found.n + len(groups))
         proposed = slot_matrix(groups, np.full(groups.shape, 0.4, np.float32), len(features)).T
         design = sparse.hstack([_design(found), proposed], "csr") if found.n else proposed.tocsr()
         found = replace(found, classes=np.r_[found.classes, classes])
         for _ in range(ROUNDS - 1):
             found = _without_doubles(*_pursue(features, design, found, labels), space.coordinates)
             design = _design(found)
-        found, use = _pursue(features, design, found, labels)
-        found = found.keeping(worth_keeping(use, found.classes, labels, epochs))
+        found, shown = _pursue(features, design, found, labels)
+        found = found.keeping(worth_keeping(shown.sum(axis=0), found.classes, labels, epochs))
         if search == 0:
             design = _design(found)
             explained = design @ _fitted(design, space.coordinates)
-            features = space.suppress(space.coordinates - explained)
+            space.suppress(space.coordinates - explained)
     for _ in range(2):
         found, _ = _pursue(features, _design(found), found, labels)
     return with_first_weights(found.reweighted(found.weights + 0.02 * labels.given), labels)
@@ -69,7 +71,7 @@ def with_first_weights(found: Mixing, labels: Labels) -> Mixing:
     return evened(found.reweighted(roots), slots=2)
 
 
-def check_count(templates: int) -> None:
+def _check_count(templates: int) -> None:
     """Refuse a search that has found nothing, or far too much."""
     if templates < 2:
         raise MiLibError("nothing was recovered: too few encodings look alike")
@@ -80,10 +82,15 @@ def check_count(templates: int) -> None:
         )
 
 
-def _without_doubles(found: Mixing, use: Floats, coordinates: Floats) -> Mixing:
-    """Merge templates whose encodings look alike on average."""
+def _without_doubles(found: Mixing, shown: sparse.csr_array, coordinates: Floats) -> Mixing:
+    """Merge templates whose encodings look alike on average, and add up to one image's share.
+
+    Two photographs of one face look alike too, but each is in its own share of the encodings.
+    """
     means = unit_rows(slot_matrix(found.pairs, found.weights**2, found.n).T @ coordinates)
     alike = (means @ means.T > SAME_TEMPLATE) & (found.classes[:, None] == found.classes)
+    use, together = shown.sum(axis=0), (shown.T @ shown).toarray()
+    alike &= use[:, None] + use - together < ONE_SHARE * typical_use(use)
     return found.merging(representatives(alike, use))
 
 
@@ -98,7 +105,8 @@ def _proposals(
     )
     if found.n:
         design = _design(found)
-        residual = features[rows] - design[rows] @ _fitted(design, features)
+        residual = features[rows]
+        residual -= design[rows] @ _fitted(design, features)
         points = FeatureSpace.fit(residual, seed).coordinates
     else:
         points = coordinates[rows]
@@ -128,10 +136,10 @@ def _fitted(design: sparse.csr_array, features: Floats) -> Floats:
 
 def _pursue(
     features: Floats, design: sparse.csr_array, found: Mixing, labels: Labels
-) -> tuple[Mixing, Floats]:
+) -> tuple[Mixing, sparse.csr_array]:
     """Fit the templates, and match each encoding to them with its own part left out.
 
-    Returns the coefficients as weights, and in how many encodings each template stands out.
+    Returns the coefficients as weights, and m×n ones where a template stands out in an encoding.
     """
     inverse = _ridge_inverse(design)
     templates = inverse @ (design.T @ features)
@@ -155,7 +163,7 @@ def _pursue(
         if block.start == 0:
             noise = 1.48 * np.median(np.abs(match - np.median(match)))
     clear = coefficients > SIGNIFICANT * noise
-    use = np.bincount(pairs.ravel(), clear.ravel(), found.n)
     if not labels.given:
         coefficients *= clear
-    return Mixing(pairs, coefficients, found.classes), use
+    shown = slot_matrix(pairs, clear.astype(np.float32), found.n)
+    return Mixing(pairs, coefficients, found.classes), shown
