@@ -24,6 +24,7 @@ from mi_lib.inversion.losses import Identity, Statistics, Term
 from mi_lib.inversion.objective import Objective
 from mi_lib.inversion.stages import Size, Stage, aligned_stages, drawing_stages, photograph_stages
 from mi_lib.inversion.target import Target
+from mi_lib.inversion.thin_convolution import speed_up_thin_convolutions
 from mi_lib.models.aligned_denoiser import AlignedDenoiser, are_aligned
 from mi_lib.models.denoiser import PatchPrior, TrainDenoiser
 from mi_lib.settings import Count, Share, Weight, added_later
@@ -128,6 +129,7 @@ class PatchDiffusion(Attack):
         )
         kind, stages = self.kind(scene.aux), self.stages(scene.target, scene.aux)
         denoiser = self._denoiser(scene.aux, (channels, *stages[0].canvas)).to(device)
+        speed_up_thin_convolutions(denoiser)
         count = len(labels)
         labels = self.objective(scene).with_fillers(labels, rng, self.batch_size)
         canvases = [torch.zeros(len(labels), channels, *s.canvas, device=device) for s in stages]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 from torch.nn import functional as F
 
 from mi_lib.checkpoint import Checkpoint
@@ -54,10 +55,17 @@ class Denoiser(nn.Module):
             x = F.pad(centred / total, [0, width % 2, 0, height % 2], mode="replicate")
             x = x.to(memory_format=torch.channels_last)
             for depth, (layer, bias) in enumerate(zip(self.layers, biases, strict=True)):
-                update = F.silu(layer(x).add_(bias))
+                update = F.silu(_with_bias(layer, x, bias))
                 x = x + update if depth else update
             x = F.pixel_shuffle(self.output(x), 2)[..., :height, :width]
         return self.mean + (self.spread / total) ** 2 * centred + sigma * self.spread / total * x
+
+
+def _with_bias(layer: nn.Module, x: Tensor, bias: Tensor) -> Tensor:
+    """A bias that all images share joins the layer's own, which saves a pass over the result."""
+    if len(bias) > 1:
+        return layer(x).add_(bias)
+    return functional_call(layer, {"bias": layer.get_parameter("bias") + bias.flatten()}, x)
 
 
 @dataclass(frozen=True, kw_only=True)
