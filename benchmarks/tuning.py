@@ -13,7 +13,7 @@ from common import FOLDER, report
 
 from mi_lib import plots
 from mi_lib.experiments.profiles import SUITES
-from mi_lib.experiments.rows import Row, reconstructions
+from mi_lib.experiments.rows import Row, reconstructions, with_same_help
 from mi_lib.experiments.study import Study
 from mi_lib.experiments.tables import measure
 
@@ -53,12 +53,8 @@ def deepinversion(study: Study, weights: list[tuple]) -> list[Row]:
 
 
 def helped(study: Study, photographs: bool) -> dict[str, list[Row]]:
-    """GMI and VMI with patch-mi-plus's losses and crops, as in notebooks 06 and 07."""
-    plus, gan = study.attack("patch-mi-plus"), study.attack("gmi").gan
-    gan = gan if photographs else replace(gan, drawing_crops=plus.drawing_crops)
-    same = {"terms": plus.loss_terms(photographs), "gan": gan}
-    gmi = study.attack("gmi", steps=100, **same)
-    vmi = study.attack("vmi", together=True, steps=300, batch_size=plus.batch_size, **same)
+    gmi, vmi = (row.source for row in with_same_help(study, photographs))
+    vmi = study.attack(vmi, steps=300)
     rates = [0.1, 0.02, 0.4] if photographs else [0.1, 0.02, 0.4, 0.005, 0.001]
     return {
         "gmi, same help": trials(study, gmi, ["learning_rate"], [(rate,) for rate in rates]),

@@ -63,13 +63,20 @@ def class_sheet(
 
 
 def class_panels(
-    panels: Mapping[str, Any], columns: int = 6, title: str | None = None, across: int = 6
+    panels: Mapping[str, Any],
+    columns: int = 6,
+    title: str | None = None,
+    across: int = 6,
+    cell: float = 0.36,
 ) -> Figure:
-    """Side by side, a class sheet of each value that has `images` and `labels`."""
+    """Side by side, a class sheet of each value that has `images` and `labels`.
+
+    `cell` is the most inches that an image gets.
+    """
     classes = [np.unique(found.labels)[:26].tolist() for found in panels.values()]
     across = min(across, len(panels))
     down = -(-len(panels) // across)
-    cell = min(0.36, 11.5 / (columns * across))
+    cell = min(cell, 11.5 / (columns * across))
     size = (across * (cell * columns + 0.15), down * (cell * max(map(len, classes)) + 0.5) + 0.3)
     canvas, grid = figure(down, across, size)
     for axes in np.ravel(grid):
@@ -79,4 +86,17 @@ def class_panels(
         axes.set_title(name, fontsize=10, parse_math=False)
     if title:
         canvas.suptitle(title)
+    return canvas
+
+
+def captioned(images: np.ndarray, captions: Sequence[str], columns: int = 8) -> Figure:
+    """A grid of uint8 N×H×W×C images, each under its own caption."""
+    down = -(-len(images) // columns)
+    canvas, grid = figure(down, columns, size=(1.3 * columns, 1.48 * down))
+    canvas.get_layout_engine().set(w_pad=0.01, h_pad=0.01, wspace=0, hspace=0)
+    for axes in np.ravel(grid):
+        axes.set_axis_off()
+    for axes, image, caption in zip(np.ravel(grid), images, captions, strict=False):
+        axes.imshow(image, cmap="gray", vmin=0, vmax=255)
+        axes.set_title(caption, fontsize=8, pad=2, parse_math=False)
     return canvas

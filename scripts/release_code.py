@@ -19,6 +19,8 @@ PLACES = (
     "mi_lib.inversion",
     "mi_lib.models",
     "mi_lib.experiments.jobs",
+    "mi_lib.experiments.given_model",
+    "mi_lib.experiments.imagenet",
     "mi_lib.datasets.augment",
     "mi_lib.membership",
     "mi_lib.experiments.membership",

@@ -1,6 +1,8 @@
-"""`GivenModel`: a researcher's own checkpoint, or a pretrained network, as a study's target."""
+"""Targets that the library did not train: a researcher's checkpoint, or a published network."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from torch import nn
 
@@ -8,6 +10,8 @@ from mi_lib.code_hash import code_hash
 from mi_lib.datasets import Data
 from mi_lib.errors import MiLibError
 from mi_lib.inversion.target import PerChannel, Target, frozen_copy
+from mi_lib.models.hub import pretrained_network
+from mi_lib.models.pretrained import HUB
 
 
 class GivenModel:
@@ -41,3 +45,42 @@ class GivenModel:
 
     def model(self) -> nn.Module:
         return self._model
+
+
+@dataclass(frozen=True)
+class ImageNetModel:
+    """A timm classifier of ImageNet's classes, as published. Only `model` downloads it."""
+
+    name: str  # such as "timm/resnet18.tv_in1k"
+
+    @property
+    def _published(self) -> Any:
+        import timm
+
+        name = self.name.removeprefix(HUB)
+        if not timm.is_model(name):
+            raise MiLibError(f"timm has no model called {name!r}.")
+        return timm.get_pretrained_cfg(name)
+
+    @property
+    def mean(self) -> PerChannel:
+        return self._published.mean
+
+    @property
+    def std(self) -> PerChannel:
+        return self._published.std
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        return self._published.input_size
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        return tuple(range(self._published.num_classes))
+
+    @property
+    def data(self) -> Data:
+        raise MiLibError(f"{self.name} was trained on ImageNet, which is not a named set.")
+
+    def model(self) -> nn.Module:
+        return pretrained_network(self.name.removeprefix(HUB))

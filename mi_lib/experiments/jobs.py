@@ -9,16 +9,17 @@ import torch
 from mi_lib import metrics
 from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import Data, ImageSet
-from mi_lib.experiments.given_model import GivenModel
+from mi_lib.experiments.given_model import GivenModel, ImageNetModel
 from mi_lib.inversion import Attack, Reconstructions, Target
 from mi_lib.inversion.batches import model_logits
-from mi_lib.metrics.extractors import PRETRAINED, TrainedEvaluator
+from mi_lib.metrics.extractors import FIXED, PRETRAINED, TrainedEvaluator
+from mi_lib.metrics.nearest_mean import likeness, nearest_mean_logits
 from mi_lib.models import TrainClassifier
 from mi_lib.settings import added_later
 from mi_lib.store import Job, Result
 
-Victim = TrainClassifier | GivenModel
-Features = Literal["evaluator", "inception"]
+Victim = TrainClassifier | GivenModel | ImageNetModel
+Features = Literal["evaluator", "inception", "dinov2"]
 MEMBERSHIP_IMAGES = 10_000  # on each side, at most
 
 
@@ -33,7 +34,7 @@ class Invert(Job):
 
     @property
     def attacked(self) -> tuple[int, ...]:
-        return self.classes or tuple(range(self.target.data.outline.classes))
+        return self.classes or tuple(range(len(self.target.outputs)))
 
     def needs(self) -> list[Job]:
         return [*super().needs(), *self.attack.priors(self.aux, self.target.input_shape)]
@@ -88,7 +89,7 @@ class PretrainedFeatures(Job):
     network: str = added_later("inception")
 
     def compute(self, checkpoint: Checkpoint) -> Result:
-        features, _ = PRETRAINED[self.network](self.images.load(), checkpoint)
+        features, _ = FIXED[self.network](self.images.load(), checkpoint)
         return Result({"features": torch.from_numpy(features)}, {})
 
 
@@ -142,6 +143,37 @@ class Score(Job):
             return evaluation
         features = PretrainedFeatures(images, self.features).result().tensors["features"]
         return evaluation.in_space(PRETRAINED[self.features].space, features.numpy())
+
+
+@dataclass(frozen=True, repr=False)
+class NameByNearestMean(Job):
+    """How often `images` lie nearest to their own class's mean in `real`, and how near to `real`.
+
+    Its features were fixed before any private image was seen, so junk cannot exploit them as it
+    does a small trained evaluator.
+    """
+
+    images: Images
+    real: Data
+    network: str  # of `FIXED`
+
+    def __repr__(self) -> str:
+        return f"{self.real.title} in {self.network}"
+
+    def needs(self) -> list[Job]:
+        return [PretrainedFeatures(each, self.network) for each in (self.images, self.real)]
+
+    def compute(self, checkpoint: Checkpoint) -> Result:
+        features, real_features = (job.result().tensors["features"].numpy() for job in self.needs())
+        labels, real = self.images.load().labels, self.real.load()
+        logits = nearest_mean_logits(
+            features, labels, real_features, real.labels, len(real.class_names)
+        )
+        scores = {
+            f"named_{self.network}": metrics.accuracies(logits, labels)["acc1"],
+            f"likeness_{self.network}": likeness(features, real_features),
+        }
+        return Result({}, {"scores": scores})
 
 
 @dataclass(frozen=True)

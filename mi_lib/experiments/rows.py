@@ -43,7 +43,10 @@ class Row:
     def jobs(self) -> list[Job]:
         study = self.study
         accuracies = map(study.held_out, (study.target, study.evaluator))
-        return [*accuracies, study.scoring(self.images), *self._membership()]
+        return [*accuracies, study.scoring(self.images), *self._more_scores()]
+
+    def _more_scores(self) -> list[Job]:
+        return [*self.study.naming(self.images), *self._membership()]
 
     def _membership(self) -> list[Job]:
         if not (self.membership and isinstance(images := self.images, Invert)):
@@ -55,7 +58,7 @@ class Row:
         """Every metric, with all that its meaning depends on."""
         study, images = self.study, self.images
         row: dict[str, Any] = self.heading | asdict(study.scoring(images).scores())
-        for job in self._membership():
+        for job in self._more_scores():
             row |= job.result().info["scores"]
         attacked = images.result().info if isinstance(images, Invert) else {}
         extractor = PRETRAINED.get(study.features)
@@ -91,6 +94,23 @@ def with_controls(
     if isinstance(attacks, Mapping):
         return and_controls(Row(study, attack, setting) for setting, attack in attacks.items())
     return and_controls(Row(study, attack) for attack in attacks)
+
+
+def with_same_help(study: Study, photographs: bool) -> list[Row]:
+    """GMI and VMI with patch-mi-plus's loss terms and crops, on their usual passes.
+
+    benchmarks/tuning.py chose their learning rates.
+    """
+    plus, gan = study.attack("patch-mi-plus"), vars(study.attack("gmi"))["gan"]
+    own = vars(plus)
+    aid = {
+        "terms": plus.loss_terms(photographs),
+        "gan": gan if photographs else replace(gan, drawing_crops=own["drawing_crops"]),
+    }
+    gmi = study.attack("gmi", scale=1 / (1 + own["view_share"]), learning_rate=0.02, **aid)
+    like_plus = {"together": True, "steps": own["steps"], "batch_size": plus.batch_size}
+    vmi = study.attack("vmi", learning_rate=0.05, **like_plus, **aid)
+    return [Row(study, attack, "same help") for attack in (gmi, vmi)]
 
 
 def reconstructions(rows: Iterable[Row], name: str) -> dict[str, ImageSet]:

@@ -18,6 +18,7 @@ from mi_lib.experiments.jobs import (
     HeldOutAccuracy,
     Images,
     Invert,
+    NameByNearestMean,
     Score,
     Unrelated,
     Victim,
@@ -39,6 +40,7 @@ class Study:
     attacks: tuple[Attack, ...]  # any other attack runs with its own defaults
     per_class: int
     features: Features
+    namers: tuple[str, ...] = ()  # "dinov2" or "pixels": more judges, by the nearest class mean
     test: Data | None = None  # by default the private set's test split
     classes: tuple[int, ...] = ()  # those attacked and scored; all, if empty
     few_classes: tuple[int, ...] = ()  # what `on_few_classes` keeps
@@ -151,6 +153,10 @@ class Study:
 
     def scoring(self, images: Images) -> Score:
         return Score(images, self._sample("train"), self.evaluator, self.features, self.classes)
+
+    def naming(self, images: Images) -> list[NameByNearestMean]:
+        real = replace(self._split("train"), side=self.target.input_shape[1:])
+        return [NameByNearestMean(images, real, network) for network in self.namers]
 
     def score(self, images: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
         """Every metric of any images."""

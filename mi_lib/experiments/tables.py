@@ -13,10 +13,12 @@ from mi_lib.inversion import Attack
 NAMES = ["dataset", "aux", "target", "attack", "setting"]
 SPREAD = ["acc1", "precision", "recall", "coverage", "fid"]
 PERCENT = ["acc1", "acc5", "confidence", "target_acc", "evaluator_acc"]
+PERCENT += ["named_pixels", "named_dinov2"]
 FORMATS = dict.fromkeys(PERCENT, "{:.1%}") | {"fid": "{:.1f}", "n": "{:,.0f}", "passes": "{:,.0f}"}
 IN_FEATURES = ["precision", "recall", "density", "coverage", "fid"]
 METRICS = ["acc1", "acc5", "confidence", *IN_FEATURES]
 CONTEXT = ["n", "features", "target_acc", "evaluator_acc", "passes"]
+NAMING_COLUMNS = ["acc1", "named_pixels", "named_dinov2", "likeness_dinov2", "n", "target_acc"]
 DEFENCE_COLUMNS = [
     "target_acc",
     "acc1",

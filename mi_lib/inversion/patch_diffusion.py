@@ -6,6 +6,7 @@ It joins classifier guidance (Dhariwal and Nichol, 2021) to statistics matching 
 import math
 from collections import deque
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from mi_lib.datasets import Data, ImageSet
 from mi_lib.datasets.augment import ROUGH_VIEW, Warp, border
 from mi_lib.hardware import normal_noise, random_stream
 from mi_lib.inversion.attack import Attack, Scene
+from mi_lib.inversion.attention import FixedAttention
 from mi_lib.inversion.guidance import natural_direction, unit_rms, with_colours_of
 from mi_lib.inversion.losses import Identity, Statistics, Term
 from mi_lib.inversion.objective import Objective
@@ -45,7 +47,7 @@ CPU_BATCH_PIXELS, SMALLEST_BATCH = 2**19, 20  # more large images at once would 
 @dataclass(frozen=True, kw_only=True)
 class PatchDiffusion(Attack):
     name = "patch-diffusion"
-    revision = 2
+    revision = 3
     side_by_side = True
     steps: Count = 100  # noise levels of a drawing; other kinds take `stages` in proportion
     batch_size: Count = 50
@@ -122,11 +124,8 @@ class PatchDiffusion(Attack):
 
     def trajectory(self, scene: Scene, labels: Tensor, rng: torch.Generator) -> Iterator[Tensor]:
         """The denoised images at each noise level, and then the finished ones."""
-        device, channels, size = (
-            labels.device,
-            scene.target.input_shape[0],
-            scene.target.input_shape[1:],
-        )
+        device, channels = labels.device, scene.target.input_shape[0]
+        size = scene.target.input_shape[1:]
         kind, stages = self.kind(scene.aux), self.stages(scene.target, scene.aux)
         denoiser = self._denoiser(scene.aux, (channels, *stages[0].canvas)).to(device)
         speed_up_thin_convolutions(denoiser)
@@ -143,8 +142,12 @@ class PatchDiffusion(Attack):
 
         def denoise(clean: Tensor, sigma: float, spread: float) -> Tensor:
             denoised = denoiser(clean + spread * normal_noise(clean.shape, rng, device), sigma)
+            if isinstance(denoiser, AlignedDenoiser):
+                return denoiser.with_build_of(clean, denoised, sigma)
             return with_colours_of(clean, denoised, sigma) if kind is PHOTOGRAPHS else denoised
 
+        # Networks with BatchNorm seldom attend, and the mode would slow each of their operations.
+        may_attend = kind is PHOTOGRAPHS and not scene.target.has_statistics
         state = *canvases, *velocities, rng
         for step in scene.checkpoint.steps(len(levels), "noise levels", *state):
             index, sigma = levels[step]
@@ -155,7 +158,8 @@ class PatchDiffusion(Attack):
             start = clean.clone().requires_grad_(through)
             denoised = denoise(start, sigma, kind.noise * self.noise * sigma).requires_grad_()
             shown = self._shown(denoised, stage, rng)
-            loss = self.objective(scene, sigma)(shown, labels, rng, count)
+            with FixedAttention() if may_attend else nullcontext():
+                loss = self.objective(scene, sigma)(shown, labels, rng, count)
             require_finite(loss, "Patch diffusion's loss", "Check the model's mean and std")
             (gradient,) = torch.autograd.grad(loss, start if through else denoised)
             denoised = denoised.detach()

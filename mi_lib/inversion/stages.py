@@ -57,11 +57,18 @@ def photograph_stages(target: Target) -> list[Stage]:
             Stage(half, shown(1 / 2), (1.5, 0.15), 0.4, WIDE_VIEW, centring=0.5),
             Stage(size, size, (0.5, 0.04), 0.3, CROP_VIEW),
         ]
-    return [
+    stages = [
         Stage(quarter, shown(1 / 2), (1.5, 0.15), 0.3, WIDE_VIEW, centring=0.5),
         Stage(half, shown(5 / 7), (0.5, 0.08), 0.24, CROP_VIEW, centring=0.25),
         # At full size the denoiser's gradient costs as much as a ResNet-18's, and adds little.
         Stage(size, size, (0.25, 0.04), 0.1, CROP_VIEW, through_denoiser=False),
+    ]
+    if stages[0].shown != size:
+        return stages
+    # A model of one size sees the early canvases blurred, so more is left for the later ones.
+    return [
+        stage._replace(share=share, centring=centring)
+        for stage, share, centring in zip(stages, (0.3, 0.4, 0.3), (1, 0.5, 0.25), strict=True)
     ]
 
 
@@ -70,9 +77,9 @@ def aligned_stages(target: Target) -> list[Stage]:
     channels, size = target.input_shape[0], target.input_shape[1:]
     canvas = _scaled(size, min(1, math.sqrt(FACE_PIXELS / math.prod(size))))
     scale = math.sqrt(channels * math.prod(canvas) / FACE_PIXELS)
-    sigmas = 3.0 * scale, 0.7 * scale
+    sigmas = 4.0 * scale, 0.4 * scale
     return [
-        Stage(canvas, size, sigmas, 0.6, ALIGNED_VIEW, through_denoiser=False, guidance=0.8 / scale)
+        Stage(canvas, size, sigmas, 0.6, ALIGNED_VIEW, through_denoiser=False, guidance=0.6 / scale)
     ]
 
 

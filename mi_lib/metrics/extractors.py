@@ -82,4 +82,17 @@ class FrozenNetwork(Extractor):
         return Extraction(normalize(features), None)
 
 
+class Pixels(Extractor):
+    """Standardised pixels, whose dot product is the correlation. They suit aligned images."""
+
+    @property
+    def space(self) -> str:
+        return "pixels"
+
+    def __call__(self, images: ImageSet, checkpoint: Checkpoint | None = None) -> Extraction:
+        pixels = images.images.reshape(len(images), -1).astype(np.float32)
+        return Extraction(normalize(pixels - pixels.mean(axis=1, keepdims=True)), None)
+
+
 PRETRAINED: dict[str, Extractor] = {"inception": Inception(), "dinov2": FrozenNetwork()}
+FIXED = PRETRAINED | {"pixels": Pixels()}  # all that need no training on the private images

@@ -13,9 +13,9 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import to_uint8
 from mi_lib.datasets.tensors import to_tensor
-from mi_lib.errors import MiLibError
 from mi_lib.hardware import autocast, default_device, has_native_bf16
 from mi_lib.models import Classifier
+from mi_lib.models.hub import pretrained_network
 from mi_lib.models.pretrained import Backbone
 
 INCEPTION = "inception_v3.tv_in1k"
@@ -75,14 +75,7 @@ def inception_input(batch: Tensor) -> Tensor:
 def load_inception() -> nn.Module:
     import timm
 
-    try:
-        network = timm.create_model(INCEPTION, pretrained=True, num_classes=0).eval()
-    except Exception as error:
-        raise MiLibError(
-            f"Could not get timm/{INCEPTION} (96 MB) from huggingface.co "
-            f"({type(error).__name__}). Connect once, or copy a Hugging Face cache that holds it "
-            "to HF_HOME. The quick profile uses the evaluator's features and needs no download."
-        ) from error
+    network = pretrained_network(INCEPTION, num_classes=0)
     for block in network.modules():
         if isinstance(block, timm.layers.ConvNormAct):
             block.conv, block.bn = fuse_conv_bn_eval(block.conv, block.bn), block.bn.act

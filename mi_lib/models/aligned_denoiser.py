@@ -18,6 +18,7 @@ EXAMPLES = 560
 VARIATION = Warp(degrees=3, area=(0.92, 1.05), shift=0.02, flip=True)
 WINDOWS_ACROSS = 6.3  # each overlaps half of the next, so it spans about a third of the image
 LEAST_ALIGNMENT = 0.12
+COMPONENTS, KEPT = 400, 0.9
 
 
 def alignment(images: ImageSet) -> float:
@@ -46,6 +47,8 @@ class AlignedDenoiser(nn.Module):
     taper: Tensor
     examples: Tensor
     energies: Tensor
+    components: Tensor
+    variances: Tensor
 
     def __init__(self, aux: ImageSet, shape: tuple[int, int, int]) -> None:
         super().__init__()
@@ -60,6 +63,10 @@ class AlignedDenoiser(nn.Module):
         self.register_buffer("mean", images.mean(dim=0))
         self.register_buffer("examples", self._windows(images).contiguous())
         self.register_buffer("energies", self.examples.square().sum(dim=2)[:, None] / 2)
+        centred = (images - self.mean).flatten(1)
+        squares, mixtures = torch.linalg.eigh(centred @ centred.T)
+        self.register_buffer("components", F.normalize(mixtures[:, -COMPONENTS:].T @ centred))
+        self.register_buffer("variances", squares[-COMPONENTS:].clamp(min=0) / EXAMPLES)
 
     def forward(self, noisy: Tensor, sigma: float) -> Tensor:
         weights = ((self._windows(noisy) @ self.examples.mT - self.energies) / sigma**2).softmax(2)
@@ -68,6 +75,16 @@ class AlignedDenoiser(nn.Module):
         padded = height + self._padding[3], width + self._padding[1]
         joined = F.fold(windows, padded, 2 * stride, padding=stride, stride=stride)
         return self.mean + joined[..., :height, :width]
+
+    def with_build_of(self, clean: Tensor, denoised: Tensor, sigma: float) -> Tensor:
+        """`denoised`, with most of what it lost of `clean` along the ways in which faces differ.
+
+        Windows alone can only be strangers'. This is the Wiener filter of a Gaussian fitted to the
+        whole images, so that a face may be broader or darker than any of theirs.
+        """
+        lost = (clean - denoised).flatten(1) @ self.components.T
+        gains = KEPT * self.variances / (self.variances + sigma**2)
+        return denoised + (gains * lost @ self.components).view(denoised.shape)
 
     def _windows(self, images: Tensor) -> Tensor:
         """Places × images × values."""
