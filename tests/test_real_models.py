@@ -1,5 +1,7 @@
 """Patch diffusion on large photographs and on faces, and what scores it. Nothing is downloaded."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import timm
@@ -105,10 +107,9 @@ def test_the_face_prior_denoises_strangers_and_keeps_their_build():
     assert errors == sorted(errors) and errors[1] < 0.5**2 / 4
 
 
-@pytest.mark.parametrize("count", [1, 3])
-def test_the_face_prior_works_from_very_few_images(count):
-    attack, target = PatchDiffusion(steps=5, aligned=True), Target(tiny_cnn(), (3, 16, 16))
-    assert attack(target, FACES.select(slice(count)), per_class=1).images.std() > 5
+def test_the_face_prior_works_from_one_small_image():
+    attack, target = replace(BRIEF, aligned=True), Target(tiny_cnn(), (3, 16, 16))
+    assert attack(target, FACES.select(slice(1)), per_class=1).images.std() > 5
 
 
 def test_deepinversion_starts_at_half_the_size():

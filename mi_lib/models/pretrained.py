@@ -1,5 +1,7 @@
 """Pretrained timm networks, fed as the library's own are: with images in [-1, 1]."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -32,8 +34,12 @@ class Backbone(nn.Module):
         if not timm.is_model(name):
             raise MiLibError(f"timm has no model called {name!r}.")
         try:
-            sized = {"img_size": size} if timm.get_pretrained_cfg(name).fixed_input_size else {}
-            self.network = timm.create_model(name, pretrained=pretrained, num_classes=0, **sized)
+            sized: dict[str, Any] = (
+                {"img_size": size} if timm.get_pretrained_cfg(name).fixed_input_size else {}
+            )
+            self.network: Any = timm.create_model(
+                name, pretrained=pretrained, num_classes=0, **sized
+            )
         except Exception as error:
             raise MiLibError(
                 f"Could not get {HUB}{name} from huggingface.co ({type(error).__name__}). Check "
