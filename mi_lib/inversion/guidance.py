@@ -39,7 +39,11 @@ def with_colours_of(clean: Tensor, denoised: Tensor, sigma: float) -> Tensor:
     little, and a hundred levels compound that into one saturated hue.
     """
     size = clean.shape[2:]
-    cells = [max(1, round(side / COLOUR_CELL)) for side in size]
+    down, across = (send(_cell_means(side), clean.device) for side in size)
     lost = (1 - FADING * sigma) * clean - denoised
-    coarse = F.adaptive_avg_pool2d(lost, cells)  # type: ignore[arg-type]
-    return denoised + F.interpolate(coarse, size, mode="bilinear")
+    return denoised + F.interpolate(down.T @ (lost @ across), size, mode="bilinear")
+
+
+def _cell_means(side: int) -> Tensor:
+    """Adaptive pooling as a side × cells matrix, since MPS pools only sides that divide evenly."""
+    return F.adaptive_avg_pool1d(torch.eye(side), max(1, round(side / COLOUR_CELL)))

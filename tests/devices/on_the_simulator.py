@@ -21,6 +21,7 @@ from mi_lib.experiments.estimate import estimate_seconds
 from mi_lib.experiments.jobs import Invert
 from mi_lib.experiments.membership import Half, InferMembership
 from mi_lib.inversion import ATTACKS, BMI, PatchMI, Target, make_attack, vmi
+from mi_lib.inversion.guidance import with_colours_of
 from mi_lib.inversion.losses import Statistics
 from mi_lib.models import Schedule, TrainClassifier, build_classifier
 from mi_lib.models.defences import TrainFolded, TrainPrivately, TrainSmoothed
@@ -132,9 +133,18 @@ def test_a_transformer_is_fine_tuned_and_drawn_in_stages(aligned, waits, monkeyp
     assert found.images.std() > 0 and not waits
 
 
+def test_a_photographs_colours_are_kept_on_a_canvas_that_mps_cannot_pool():
+    clean = torch.randn(2, 3, 50, 92)
+    with pytest.raises(RuntimeError, match="divide evenly"):
+        nn.functional.adaptive_avg_pool2d(clean.to(DEVICE), (3, 6))
+    pooled = nn.functional.adaptive_avg_pool2d(clean, (3, 6))
+    kept = with_colours_of(clean.to(DEVICE), 0 * clean.to(DEVICE), sigma=0).cpu()
+    torch.testing.assert_close(kept, nn.functional.interpolate(pooled, (50, 92), mode="bilinear"))
+
+
 @pytest.mark.parametrize("name", ["patch-mi", "patch-diffusion"])
 def test_a_job_resumes_with_the_same_noise(name, stop_after_every_step):
-    victim = TrainClassifier(**TRAINING, schedule=replace(SCHEDULE, batch_size=30))
+    victim = TrainClassifier(**TRAINING | {"architecture": "lenet"}, schedule=SCHEDULE)
     attack = briefly(make_attack(name, batch_size=4))
     job = Invert(victim, Data("hangul-fonts", classes=("가",)), attack, 1, 0, (0, 1))
     assert estimate_seconds(job) > 0

@@ -1,8 +1,9 @@
 """A simulated GPU, for tests. `install()` changes torch for good, so it needs its own process.
 
 The CPU computes the numbers. The device refuses what CUDA or Apple's MPS would: tensors of two
-devices in one operation, another device's generator, `.numpy()` and float64. It notes each
-operation, and each place where the host would wait. It knows nothing of kernels, memory or speed.
+devices in one operation, another device's generator, `.numpy()`, float64 and uneven adaptive
+pooling. It notes each operation, and each place where the host would wait. It knows nothing of
+kernels, memory or speed.
 """
 
 import traceback
@@ -72,6 +73,10 @@ def _compute(operator, args, kwargs):
     if not (from_device or to_device):
         return operator(*args, **kwargs)
 
+    if name == "_adaptive_avg_pool2d" and any(
+        max(sides) % min(sides) for sides in zip(args[0].shape[-2:], args[1], strict=True)
+    ):
+        raise RuntimeError("MPS pools only sides that divide evenly.")
     on_host = [tensor for tensor in tensors if not isinstance(tensor, Remote)]
     if name in COPIES:
         downloads = not (isinstance(args[0], Remote) if name == "copy_" else to_device)
