@@ -53,11 +53,14 @@ def using_device(name: DeviceName) -> Iterator[torch.device]:
             del os.environ["MI_LIB_DEVICE"]
 
 
-def announce_device() -> None:
-    """Say where a long run will compute, and why not on the GPU if one stands unused."""
+def describe_device() -> str:
+    """Where this process will compute, and why not on the GPU if one stands unused."""
     trouble = "" if os.environ.get("MI_LIB_DEVICE") else why_no_cuda()
-    line = f"Running on {default_device()} ({describe_hardware()}). {trouble}"
-    print(line.strip(), file=sys.stderr, flush=True)
+    return f"{default_device()} ({describe_hardware()}). {trouble}".strip()
+
+
+def announce_device() -> None:
+    print(f"Running on {describe_device()}", file=sys.stderr, flush=True)
 
 
 def has_native_bf16(device: torch.device) -> bool:
@@ -65,7 +68,11 @@ def has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         with torch.cuda.device(device):
             return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    if device.type != "cpu":
+        return False
+    if hasattr(torch.cpu, "get_capabilities"):
+        return torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return torch.cpu._is_avx512_bf16_supported()  # all that older versions of torch have
 
 
 def autocast(device: torch.device) -> torch.autocast:

@@ -81,7 +81,7 @@ def test_any_size_and_a_chosen_few_of_many_classes(attack, shape):
 @every_attack
 def test_the_bf16_path_runs_on_any_processor(attack, monkeypatch):
     model = Net()
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True}, False)
     assert "bf16" in Target(model, (1, 16, 16)).speedups
     assert invert(model, attack, per_class=2).images.std() > 0
 

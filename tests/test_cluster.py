@@ -120,13 +120,14 @@ def test_a_worker_that_cannot_see_the_store_says_so(client, tmp_path):
         client.submit(cluster._work, job, tmp_path / "elsewhere/marker", "", []).result()
 
 
-def test_the_command_joins_a_running_scheduler(tmp_path):
+def test_the_command_joins_a_running_scheduler(tmp_path, capsys):
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with patch.dict(os.environ), LocalCluster(n_workers=1, **options) as running:
         arguments = ["--profile", "smoke", "--only", "02", "--out", str(tmp_path / "out")]
         assert cli.main(["reproduce", *arguments, "--scheduler", running.scheduler_address]) == 0
         assert running.scheduler.n_tasks == 4  # two classifiers, and their accuracies
     assert (tmp_path / "out/classifiers.csv").exists()
+    assert "1 × worker on cpu (" in capsys.readouterr().err
 
 
 def test_a_silent_scheduler_is_an_error(monkeypatch):

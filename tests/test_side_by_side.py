@@ -53,7 +53,7 @@ def test_generators_trained_together_match_those_trained_alone(settings, memory,
 
 
 def test_generators_train_together_in_bf16(memory, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True}, False)
     target = Target(Net(), SHAPE)
     alone = SMALL(target, AUX, per_class=4).images.flatten()
     memory(2**30)

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,7 +26,7 @@ from distributed import (
 from mi_lib.errors import MiLibError, require_count
 from mi_lib.experiments.plan import in_order, label
 from mi_lib.files import cache_folder
-from mi_lib.hardware import default_device
+from mi_lib.hardware import default_device, describe_device
 from mi_lib.process_settings import KEEP_HEAP
 from mi_lib.progress import progress
 from mi_lib.store import Job
@@ -79,6 +81,15 @@ def join_cluster(address: str) -> Client:
         return Client(address, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:
         raise MiLibError(f"No Dask scheduler answers at {address} ({error}).") from None
+
+
+def announce_workers(client: Client) -> None:
+    """Say where the first workers compute: one whose GPU is unusable would take its CPU."""
+    if not client.nthreads():
+        print("Waiting for a worker.", file=sys.stderr, flush=True)
+        client.wait_for_workers(1)
+    for device, count in Counter(client.run(describe_device).values()).items():
+        print(f"{count} × worker on {device}", file=sys.stderr, flush=True)
 
 
 def run_on(client: Client, jobs: Iterable[Job]) -> None:

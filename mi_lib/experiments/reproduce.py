@@ -63,16 +63,19 @@ def _run(notebooks: list[Path], run: Run, workers: int | None, scheduler: str | 
         data.load()
     announce_device()
     if workers is not None or scheduler is not None:
-        from mi_lib.experiments.cluster import join_cluster, local_cluster, run_on
+        from mi_lib.experiments.cluster import announce_workers, join_cluster, local_cluster, run_on
 
         with join_cluster(scheduler or "") if workers is None else local_cluster(workers) as client:
+            if not all(job.path.exists() for job in every_job):
+                announce_workers(client)
             run_on(client, every_job)
     for notebook in notebooks:
         limit = threads_for_idle_cores()
         busy = "".join(f"; other work holds cores, so {k}={v}" for k, v in limit.items())
         print(f"{notebook.stem} ({run!r}{busy})", file=sys.stderr, flush=True)
         started = time.monotonic()
-        _execute(notebook, run.folder / "notebooks" / notebook.name, run.parameters, limit)
+        with patch.dict(os.environ, limit):
+            execute(notebook, run.folder / "notebooks" / notebook.name, run.parameters)
         if jobs[notebook]:
             provenance.record(run, notebook.stem, jobs[notebook])
         print(f"  done in {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
@@ -110,7 +113,8 @@ def _checked_run(profile: str, parameters: Mapping[str, Any] | None, out: str | 
     return run
 
 
-def _execute(source: Path, copy: Path, parameters: dict[str, Any], limit: dict[str, str]) -> None:
+def execute(source: Path, copy: Path, parameters: dict[str, Any]) -> None:
+    """Run one notebook in a kernel of this interpreter, and write it with its outputs."""
     import papermill
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
@@ -123,8 +127,7 @@ def _execute(source: Path, copy: Path, parameters: dict[str, Any], limit: dict[s
         if sys.platform != "win32":  # sockets in a private folder, in place of open TCP ports
             kernel.transport, kernel.ip = "ipc", f"{private}/kernel"
         try:
-            with patch.dict(os.environ, limit):
-                papermill.execute_notebook(source, draft, parameters, progress_bar=False, km=kernel)
+            papermill.execute_notebook(source, draft, parameters, progress_bar=False, km=kernel)
         except papermill.PapermillExecutionError as error:
             failure = error
         except KeyboardInterrupt:
