@@ -12,12 +12,6 @@ def timed(function: Callable, *args: Any, **options: Any) -> tuple[Any, float]:
     return function(*args, **options), time.perf_counter() - start
 
 
-def race(*contenders: Callable[[], object], rounds: int = 2) -> list[float]:
-    """Each contender's best time. They take turns, so that a noisy moment hurts all alike."""
-    times = [[timed(contender)[1] for contender in contenders] for _ in range(rounds)]
-    return [min(own) for own in zip(*times, strict=True)]
-
-
 def peak_gigabytes() -> float:
     """Of this process, or of a finished child if that took more."""
     whose = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN

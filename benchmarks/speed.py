@@ -1,41 +1,32 @@
-"""The fast path against plain PyTorch and ART, and the cost of training and of the metrics.
+"""The fast path against plain PyTorch and ART.
 
-    OMP_NUM_THREADS=1 python benchmarks/speed.py [bmi steps pretrained scale]
+    OMP_NUM_THREADS=1 python benchmarks/speed.py [bmi steps pretrained]
 
 On one thread it counts the process's CPU time, which other work on the machine disturbs least.
 """
 
 import contextlib
 import copy
-import io
-import multiprocessing
 import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from statistics import median
 from unittest import mock
 
 import numpy as np
-import prdc as prdc_package
 import timm
 import torch
 from common import report
-from meters import peak_gigabytes
 from torch import nn
 from torch.distributions import Normal, kl_divergence
 from torchvision.models.resnet import BasicBlock, conv1x1
 
 import mi_lib
-from mi_lib import metrics
-from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import load
-from mi_lib.hardware import default_device, has_native_bf16, random_stream
+from mi_lib.hardware import default_device, has_native_bf16
 from mi_lib.inversion import Attack, PatchDiffusion, PatchMI, PatchMIPlus, Target
-from mi_lib.models import Schedule, build_classifier
 from mi_lib.models.denoiser import PatchPrior
-from mi_lib.models.training import fit
 from mi_lib.stopwatch import Stopwatch
 
 SHAPE, DEVICE = (1, 32, 32), default_device()
@@ -195,46 +186,7 @@ def pretrained() -> None:
     report(rows, "milliseconds_per_image_at_224")
 
 
-def measure(task: str, count: int) -> dict:
-    """Runs in a process of its own, whose peak memory is then this task's."""
-    digits = load("mnist-12k").select(np.arange(count) % 10_000).resized(32, 32)
-    model = build_classifier("resnet18", channels=1, classes=10, width=0.25)
-    if task == "training, one epoch":
-        work = partial(fit, model, digits, Schedule(epochs=1), random_stream(0), Checkpoint())
-    elif task == "evaluator features":
-        work = partial(metrics.classifier_outputs, model, digits.images)
-    elif task == "invert, 10 steps":
-        options = {"per_class": count // 10, "steps": 10, "prior": PatchPrior(steps=1)}
-        work = partial(mi_lib.invert, model, SHAPE, **options)
-    elif task == "Inception features":
-        metrics.features.load_inception()
-        work = partial(metrics.inception_features, digits.images)
-    else:
-        real, fake = np.random.default_rng(0).random((2, count, 2048), np.float32)
-        theirs = partial(prdc_package.compute_prdc, nearest_k=3)
-        work = partial(metrics.prdc if task == "PRDC" else theirs, real, fake)
-    with contextlib.redirect_stdout(io.StringIO()):
-        spent = seconds(work)
-    return {"task": task, "n": count, "seconds": spent, "peak GB": peak_gigabytes()}
-
-
-def scale() -> None:
-    counts = {
-        "training, one epoch": 500,
-        "evaluator features": 1000,
-        "invert, 10 steps": 50,
-        "Inception features": 20,
-        "PRDC": 500,
-        "prdc package": 500,
-    }
-    tasks = [(task, count * factor) for task, count in counts.items() for factor in (1, 10)]
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "torchvision", "prdc", "pandas"])
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        report(list(pool.map(measure, *zip(*tasks, strict=True))), "scale")
-
-
 if __name__ == "__main__":
-    parts = {"bmi": bmi, "steps": steps, "pretrained": pretrained, "scale": scale}
+    parts = {"bmi": bmi, "steps": steps, "pretrained": pretrained}
     for name in sys.argv[1:] or parts:
         parts[name]()
