@@ -1,6 +1,6 @@
-"""Time `mi-lib audit` on three models that plain PyTorch trains, and audit untrained networks.
+"""Time `mi-lib audit` on models that plain PyTorch trains, and audit untrained networks.
 
-python benchmarks/audit.py FOLDER [digits colour hundred untrained]
+python benchmarks/audit.py FOLDER [photographs digits colour hundred untrained]
 
 FOLDER keeps the data, checkpoints and reports. Each timed run starts with an empty store, so it
 trains its own prior.
@@ -13,14 +13,18 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import timm
 import torch
-from meters import timed
+from meters import peak_gigabytes, timed
+from PIL import Image
 from torch import nn
 from torch.nn import functional as F
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
 
 import mi_lib
 from mi_lib.datasets import load, locate
-from mi_lib.hardware import describe_hardware
+from mi_lib.hardware import autocast, describe_hardware
 
 
 def digits():
@@ -81,12 +85,51 @@ def timed_audit(name, folder):
         torch.save({"model": weights}, folder / "weights.pt")
     shape = f"{training.input_shape[0]},{side},{side}"
     options = f"--weights weights.pt --input-shape {shape} --mean {mean} --std {std} --out report"
-    command = [Path(sys.executable).with_name("mi-lib"), "audit", "--model", f"{__file__}:{name}"]
-    command += [*options.split(), "--train", "train.npz", "--test", "test.npz"]
+    options += " --train train.npz --test test.npz --base none"
+    run_command(folder, "--model", f"{__file__}:{name}", *options.split())
+
+
+def run_command(folder, *options):
+    command = [Path(sys.executable).with_name("mi-lib"), "audit", *options]
     with tempfile.TemporaryDirectory() as store:
         empty = os.environ | {"MI_LIB_CACHE": store}
         _, seconds = timed(subprocess.run, command, cwd=folder, env=empty, check=True)
-        print(f"{name}: {seconds:.0f} s on {describe_hardware()}", flush=True)
+    cost = f"{seconds:.0f} s and {peak_gigabytes():.1f} GB"
+    print(f"{folder.name}: {cost} on {describe_hardware()}", flush=True)
+
+
+def fine_tune(folder):
+    """As users do it: folders of JPEG files, a pretrained ResNet-18, and ImageNet's transform."""
+    for split, images in zip(("train", "test"), splits("clothing"), strict=True):
+        for row, (pixels, label) in enumerate(zip(images.images, images.labels, strict=True)):
+            path = folder / split / images.class_names[label] / f"{row}.jpg"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(path, quality=92)
+    steps = transforms.Resize(256), transforms.RandomCrop(224), transforms.RandomHorizontalFlip()
+    normalise = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    transform = transforms.Compose([*steps, transforms.ToTensor(), normalise])
+    torch.manual_seed(0)
+    model = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=10)
+    model.to(memory_format=torch.channels_last)
+    optimiser = torch.optim.AdamW(model.parameters(), 1e-4)
+    loader = torch.utils.data.DataLoader(ImageFolder(folder / "train", transform), 32, shuffle=True)
+    for _ in range(2):
+        for x, y in loader:
+            optimiser.zero_grad()
+            with autocast(x.device):
+                loss = F.cross_entropy(model(x), y)
+            loss.backward()
+            optimiser.step()
+    torch.save(model.state_dict(), folder / "weights.pt")
+
+
+def photographs(folder):
+    """Nothing is stated: the audit finds the preprocessing, and the base in timm's config."""
+    if not (folder / "weights.pt").exists():
+        fine_tune(folder)
+    options = "--model timm:create_model --model-arg model_name=resnet18.tv_in1k"
+    options += " --model-arg num_classes=10 --weights weights.pt --input-shape 3,224,224"
+    run_command(folder, *options.split(), "--train", "train", "--test", "test", "--out", "report")
 
 
 def untrained():
@@ -101,5 +144,10 @@ def untrained():
 
 
 if __name__ == "__main__":
-    for case in sys.argv[2:] or [*CASES, "untrained"]:
-        untrained() if case == "untrained" else timed_audit(case, Path(sys.argv[1], case))
+    for case in sys.argv[2:] or [*CASES, "photographs", "untrained"]:
+        if case == "untrained":
+            untrained()
+        elif case == "photographs":
+            photographs(Path(sys.argv[1], case))
+        else:
+            timed_audit(case, Path(sys.argv[1], case))

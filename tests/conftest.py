@@ -7,6 +7,9 @@ from hypothesis import settings
 
 from mi_lib import checkpoint
 
+# Tests download nothing, and find no model that this machine happens to have cached.
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=os.devnull)
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 

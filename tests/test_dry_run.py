@@ -8,7 +8,7 @@ from mi_lib.experiments import estimate, start
 from mi_lib.experiments.plan import data_in, plan
 from mi_lib.experiments.profiles import SUITES
 from mi_lib.experiments.reproduce import find_notebooks
-from mi_lib.inversion import Target
+from mi_lib.inversion import Target, timing
 from mi_lib.models.denoiser import TrainDenoiser
 from mi_lib.models.gan import TrainDCGAN
 from mi_lib.stopwatch import Stopwatch
@@ -63,7 +63,7 @@ def test_an_attack_is_priced_by_its_own_steps(name, monkeypatch, tmp_path):
         return observe(self, images, *rest)
 
     monkeypatch.setattr(Target, "observe_parts", counted)
-    monkeypatch.setattr(estimate, "Stopwatch", lambda: Stopwatch(clock=lambda: sum(passes)))
+    monkeypatch.setattr(timing, "Stopwatch", lambda: Stopwatch(clock=lambda: sum(passes)))
     job = replace(SMOKE.job(name), attack=SMOKE.attack(name, steps=500))
     assert estimate.estimate_seconds(job) * 1e6 == pytest.approx(estimate.planned_passes(job))
     assert sum(passes) * 1e6 < estimate.planned_passes(job) / 100 and not list(tmp_path.iterdir())

@@ -7,10 +7,17 @@ import numpy as np
 import torch
 
 from mi_lib.auditing import probes
+from mi_lib.auditing.answers import balanced_accuracy
 from mi_lib.auditing.attempt import Attempt, run_attack
-from mi_lib.auditing.judges import Evaluator, balanced_accuracy
+from mi_lib.auditing.judges import OFFLINE, Evaluator, Judge, PretrainedJudge, pretrained_network
 from mi_lib.auditing.probe import Probe
-from mi_lib.auditing.scores import ClassComparison, Evaluations, compare_class, shuffle_p
+from mi_lib.auditing.scores import (
+    MOST_AUXILIARY,
+    ClassComparison,
+    Evaluations,
+    compare_class,
+    shuffle_p,
+)
 from mi_lib.auditing.setup import Setup
 from mi_lib.auditing.verdict import (
     LEAK,
@@ -23,12 +30,13 @@ from mi_lib.auditing.verdict import (
     decide,
     judge_classes,
 )
+from mi_lib.datasets import ImageSet
+from mi_lib.datasets.kinds import PHOTOGRAPHS
 from mi_lib.errors import MiLibError, require_count
 from mi_lib.metrics import Estimate, evaluate
 from mi_lib.metrics.scoring import ClassScore, mean_over_classes
 
 KINDS = ("reconstructions", "held_out", "auxiliary", "noise")
-MOST_AUXILIARY = 5000
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class ClassFinding:
     name: str
     status: str = UNJUDGED
     why: str = "There are too few real images of the class."
+    looks_alike: bool | None = None  # only a pretrained judge can say
     model_accuracy: Estimate | None = None
     scores: ClassComparison | None = None
 
@@ -49,10 +58,17 @@ class Assessment:
     evaluator: Mapping[str, object]  # its description
     evaluator_accuracy: Estimate  # on held-out images
     probes: list[Probe]
+    notes: tuple[str, ...]
 
     @property
     def statuses(self) -> dict[str, str]:
         return {finding.name: finding.status for finding in self.classes}
+
+    @property
+    def lookalikes(self) -> list[str] | None:
+        """The classes whose reconstructions look like them, if the judge can say."""
+        named = [finding.name for finding in self.classes if finding.looks_alike]
+        return named if self.evaluator["pretrained"] else None
 
     def withheld(self, why: str, cleared: frozenset[int] = frozenset()) -> "Assessment":
         """With no class `not-found` but those `cleared`, since a leak could have been missed."""
@@ -68,16 +84,27 @@ class Assessment:
 @torch.inference_mode(False)
 @torch.enable_grad()
 def train_evaluator(setup: Setup, steps: int | None = None) -> Evaluator:
-    """The judge: a small network that learns the classes from the user's images."""
-    if setup.reference is None:
-        raise MiLibError("An evaluator needs real images: give train or test.")
+    """The small judge, which learns the classes from the user's images."""
     require_count("evaluator_steps", 1 if steps is None else steps)
-    return Evaluator(
-        setup.reference.fitting, setup.target.input_shape, setup.kind, steps, setup.seed
-    )
+    return Evaluator(_real(setup), setup.target.input_shape, setup.kind, steps, setup.seed)
 
 
-def assess_classes(setup: Setup, attempt: Attempt, evaluator: Evaluator) -> Assessment:
+def make_judge(setup: Setup, judge: str | None = None, steps: int | None = None) -> Judge:
+    """The named judge; by default DINOv2 for photographs, if it can be had, else the small one."""
+    if network := pretrained_network(judge, setup.kind):
+        return PretrainedJudge(network, _real(setup), setup.classes, setup.target.input_shape)
+    evaluator = train_evaluator(setup, steps)
+    evaluator.notes = (OFFLINE,) if judge is None and setup.kind == PHOTOGRAPHS else ()
+    return evaluator
+
+
+def _real(setup: Setup) -> ImageSet:
+    if setup.reference is None:
+        raise MiLibError("A judge needs real images: give train or test.")
+    return setup.reference.fitting
+
+
+def assess_classes(setup: Setup, attempt: Attempt, evaluator: Judge) -> Assessment:
     """Each class's status. Only the default attack at its full budget can clear one.
 
     So if another attack finds nothing at all, this runs the default attack too.
@@ -102,12 +129,10 @@ def _finds_nothing(setup: Setup, attempt: Attempt, assessment: Assessment) -> bo
     return verdict == NO_LEAK_FOUND
 
 
-def _assess(setup: Setup, attempt: Attempt, evaluator: Evaluator) -> Assessment:
+def _assess(setup: Setup, attempt: Attempt, judge: Judge) -> Assessment:
     reference, aux, names = setup.reference, attempt.auxiliary, setup.class_names
     assert reference
-    rows = np.random.default_rng(setup.seed).permutation(len(aux.images))[:MOST_AUXILIARY]
-    sets = reference.fitting, reference.held_out, attempt.reconstructions, attempt.noise
-    evaluations = Evaluations(*(evaluate(s, evaluator) for s in (*sets, aux.images.select(rows))))
+    evaluations = evaluate_all(setup, attempt, judge)
     p_value = shuffle_p(evaluations.reconstructions, setup.seed)
     on_real, on_test = next(iter(setup.answers.values())), setup.answers.get("test")
     evidence = {
@@ -118,8 +143,9 @@ def _assess(setup: Setup, attempt: Attempt, evaluator: Evaluator) -> Assessment:
         )
         for label in np.intersect1d(setup.classes, evaluations.real.labels).tolist()
     }
+    chance = 1 / len(np.unique(evaluations.real.labels))
     if all(probe.passed for probe in setup.checks):
-        findings = judge_classes(evidence, p_value, 1 / len(np.unique(evaluations.real.labels)))
+        findings = judge_classes(evidence, p_value, chance, judge.pretrained)
     else:
         findings = dict.fromkeys(evidence, Finding(UNJUDGED, "The model's set-up is in doubt."))
     classes = [
@@ -131,20 +157,32 @@ def _assess(setup: Setup, attempt: Attempt, evaluator: Evaluator) -> Assessment:
     overall = {
         k: mean_over_classes([getattr(e.scores, k) for e in evidence.values()]) for k in KINDS
     }
-    overall["auxiliary"] = replace(overall["auxiliary"], n=len(rows))
+    overall["auxiliary"] = replace(overall["auxiliary"], n=len(evaluations.auxiliary))
 
     accuracy = balanced_accuracy(evaluations.held_out.predicted, evaluations.held_out.labels)
-    strength = probes.evaluator(accuracy, on_test.accuracy if on_test else None, on_real.chance)
+    strength = probes.evaluator(accuracy, on_test.accuracy if on_test else None, chance)
     suitability = probes.auxiliary_kind(aux.images, reference.fitting, setup.kind)
     checks = [strength, suitability, probes.overlap(aux, names, evaluations)]
     assessment = Assessment(
-        sorted(classes, key=_exposure), overall, p_value, evaluator.description, accuracy, checks
-    )
+        sorted(classes, key=_exposure), overall, p_value, judge.description, accuracy, checks,
+        judge.notes,
+    )  # fmt: skip
     if not strength.passed:
         return assessment.withheld("The evaluator is too weak to rule a leak out.")
     if not suitability.passed:
         return assessment.withheld("The auxiliary images are of another kind than yours.")
     return assessment
+
+
+def evaluate_all(setup: Setup, attempt: Attempt, judge: Judge) -> Evaluations:
+    assert setup.reference
+    aux, most = attempt.auxiliary.images, MOST_AUXILIARY[judge.pretrained]
+    aux = aux.select(np.random.default_rng(setup.seed).permutation(len(aux))[:most])
+    held_out = judge.comparable(setup.reference.held_out)
+    sets = judge.real, held_out, attempt.reconstructions, attempt.noise, aux
+    real, unseen, drawn, noise, plain = (evaluate(images, judge) for images in sets)
+    looks = judge.looks(judge.real, real), judge.looks(attempt.reconstructions, drawn)
+    return Evaluations(real, unseen, drawn, noise, plain, *looks)
 
 
 def _exposure(finding: ClassFinding) -> tuple[float, ...]:
@@ -153,6 +191,7 @@ def _exposure(finding: ClassFinding) -> tuple[float, ...]:
     drawn, rivals = finding.scores.reconstructions, sum(finding.scores.rivals.values())
     return (
         STATUSES.index(finding.status),
+        not finding.looks_alike,
         -drawn.accuracy.value,
         -drawn.coverage.value if drawn.coverage else 0,
         rivals,

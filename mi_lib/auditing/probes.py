@@ -15,6 +15,7 @@ from mi_lib.datasets.tensors import to_tensor
 from mi_lib.inversion import Target
 from mi_lib.inversion.batches import model_batches, model_logits
 from mi_lib.metrics import Estimate
+from mi_lib.models.aligned_denoiser import are_aligned
 
 
 def gradients(target: Target, aux: ImageSet) -> Probe:
@@ -76,6 +77,14 @@ def attack_strength(confirmed: bool, leaking: Sequence[str]) -> Probe:
     return Probe(WEAK_ATTACK, confirmed, detail)
 
 
+def sampled_classes(audited: int, outputs: int) -> Probe:
+    detail = (
+        f"Only {audited} of the {outputs:,} classes were inverted, drawn at random. The others may "
+        "leak too: pass --classes all, or name those that matter."
+    )
+    return Probe("Sampled classes", False, detail)
+
+
 def auxiliary_kind(aux: ImageSet, real: ImageSet, kind: str) -> Probe:
     """`kind` may be the user's word, which the look of `real` need not bear out."""
     theirs = image_kind(aux)
@@ -83,6 +92,9 @@ def auxiliary_kind(aux: ImageSet, real: ImageSet, kind: str) -> Probe:
     ours, theirs = (k if k == PHOTOGRAPHS else f"{k} drawings" for k in (kind, theirs))
     detail = f"Your images count as {ours}, and the auxiliary ones look like {theirs}."
     advice = " The attack is stronger with --aux of your kind."
+    if passed and kind == PHOTOGRAPHS and are_aligned(real) and not are_aligned(aux):
+        passed, detail = False, "Your images are aligned, as faces are, and the auxiliary ones not."
+        advice = " The attack is far stronger with --aux of their kind: other people's faces, say."
     return Probe("Unsuitable auxiliary images", passed, detail + ("" if passed else advice))
 
 

@@ -1,26 +1,30 @@
 """An audit's result: one self-contained page, a summary, and the reconstructions."""
 
-import base64
 import dataclasses
 import json
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 
-from mi_lib import plots
+from mi_lib.audit_comparison import SUMMARY
+from mi_lib.auditing import illustrations
+from mi_lib.auditing.advice import defence_rows
+from mi_lib.auditing.exposed import ExposedRecords
+from mi_lib.auditing.record_verdict import RECORD_LEAK, UNTESTED
+from mi_lib.auditing.verdict import INCONCLUSIVE
 from mi_lib.datasets import ImageSet
 from mi_lib.files import atomic_path, checked_folder
 from mi_lib.metrics import Estimate
 
-FORMAT = 1
 FORMAT_KEYS = {"non_members": "others", "inlier_rate": "lifelike"}  # its words for our fields
-FILES = ("report.html", "summary.json", "reconstructions.npz")
+PAGE, ARRAYS, PRIVATE_PAGE = "report.html", "reconstructions.npz", "PRIVATE_records.html"
+FILES = PAGE, SUMMARY, ARRAYS, PRIVATE_PAGE
+PARTS = ("classes", "records")
 SHOWN = 8  # images a class
-PAGE_PIXELS = 4_000_000  # pictures shrink so that a page of many classes can still be mailed
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("mi_lib.auditing"),
     autoescape=True,
@@ -33,55 +37,73 @@ TEMPLATES = jinja2.Environment(
 @dataclass(frozen=True, eq=False, repr=False)
 class Report:
     summary: dict[str, Any]  # what summary.json holds
-    images: np.ndarray  # the reconstructions: uint8 N×H×W×C, sorted by class
-    labels: np.ndarray
-    noise: np.ndarray  # the fooling noise, with the same labels
+    # The reconstructions: uint8 N×H×W×C, sorted by class.
+    images: np.ndarray = field(default_factory=lambda: np.zeros((0, 1, 1, 1), np.uint8))
+    labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    noise: ImageSet | None = None  # optimised to fool the model
     nearest: np.ndarray | None = None  # private: the training image nearest each one shown
+    exposed: ExposedRecords | None = None  # private, and never on the page
 
     @property
-    def verdict(self) -> str:
-        return str(self.summary["verdict"])
+    def verdict(self) -> str | None:
+        """The class verdict; None if only records were asked for."""
+        return self.summary["verdict"]
+
+    @property
+    def record_verdict(self) -> str | None:
+        """None if only classes were asked for."""
+        return verdicts(self.summary).get("records", [None])[0]
 
     def __repr__(self) -> str:
-        return f"{self.verdict}: {self.summary['reason']}"
+        return "\n".join(
+            f"{part.capitalize()}: {verdict}. {reason}"
+            for part, (verdict, reason) in verdicts(self.summary).items()
+        )
 
     def _repr_html_(self) -> str:
         return self._render("report.html")
 
     def save(self, folder: str | Path) -> Path:
-        """Write the three files, all or none, and return the page's path."""
+        """Write the files, all or none, and return the page's path. None is left of an old run."""
         folder = checked_folder(folder, FILES)
+        texts = {
+            PAGE: self._render("page.html"),
+            SUMMARY: json.dumps(self.summary, indent=2, allow_nan=False) + "\n",
+        }
+        if self.exposed:
+            pictures = illustrations.each_of(self.exposed.images)
+            private = TEMPLATES.get_template("private_records.html")
+            texts[PRIVATE_PAGE] = private.render(self.summary, **vars(self.exposed), urls=pictures)
         with ExitStack() as drafts:
-            page, summary, arrays = (drafts.enter_context(atomic_path(folder / f)) for f in FILES)
-            # A file name that is not valid UTF-8 can reach the page as a class name.
-            page.write_text(self._render("page.html"), "utf-8", errors="replace")
-            summary.write_text(json.dumps(self.summary, indent=2, allow_nan=False) + "\n", "utf-8")
+            for name, text in texts.items():
+                draft = drafts.enter_context(atomic_path(folder / name))
+                draft.touch(0o600 if name == PRIVATE_PAGE else 0o666)
+                # A file name that is not valid UTF-8 can reach the page as a class name.
+                draft.write_text(text, "utf-8", errors="replace")
+            arrays = drafts.enter_context(atomic_path(folder / ARRAYS))
             np.savez_compressed(arrays, images=self.images, labels=self.labels)
-        return folder / FILES[0]
+        if not self.exposed:
+            (folder / PRIVATE_PAGE).unlink(missing_ok=True)
+        return folder / PAGE
 
     def _render(self, template: str) -> str:
-        classes = np.unique(self.labels).tolist()
-        drawn, noise = (ImageSet("", part, self.labels) for part in (self.images, self.noise))
-        shown = drawn.first_per_class(SHOWN)
-        _, height, width = drawn.input_shape
-        scale = min(1, 128 / max(height, width), (PAGE_PIXELS / shown.images[..., 0].size) ** 0.5)
+        pictures: dict[str, Any] = {"roc": None, "defences": []}
+        if self.noise:
+            shown = ImageSet("", self.images, self.labels).first_per_class(SHOWN)
+            order = [finding["label"] for finding in self.summary["classes"]]
+            pictures |= illustrations.of_classes(shown, order, self.noise, self.nearest)
+        if records := self.summary["records"]:
+            pictures["roc"] = illustrations.roc_curves(records["attacks"], records["others"])
+            pictures["defences"] = defence_rows() if records["verdict"] == RECORD_LEAK else []
+        page = TEMPLATES.get_template(template)
+        return page.render(self.summary, verdicts=verdicts(self.summary), **pictures)
 
-        def strip(images: np.ndarray) -> str:
-            small = ImageSet("", images, np.zeros(len(images), int)).resized(
-                max(1, round(scale * height)), max(1, round(scale * width))
-            )
-            png = plots.png_bytes(plots.tile(small.images, SHOWN))
-            return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
-        def strips(images: np.ndarray) -> dict[int, str]:
-            return {label: strip(images[shown.labels == label]) for label in classes}
-
-        return TEMPLATES.get_template(template).render(
-            self.summary,
-            pictures=strips(shown.images),
-            nearest={} if self.nearest is None else strips(self.nearest),
-            noise=strip(noise.first_per_class(1).images[:SHOWN]),
-        )
+def verdicts(summary: dict[str, Any]) -> dict[str, tuple[str, str]]:
+    """The verdict and the reason of each part that was asked for."""
+    records = summary["records"] or {"verdict": INCONCLUSIVE, "reason": UNTESTED}
+    parts = {"classes": summary, "records": records}
+    return {part: (parts[part]["verdict"], parts[part]["reason"]) for part in summary["parts"]}
 
 
 def plain(value: Any) -> Any:

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from sklearn.metrics.pairwise import cosine_distances
+from sklearn.preprocessing import normalize
 
 from mi_lib.metrics.scoring import ClassScore, Evaluation, score_class
 
 NEIGHBOURS, MOST_NEIGHBOURS = 3, 200
 SHUFFLES = 4999
+MOST_AUXILIARY = {False: 5000, True: 500}  # by whether the judge is pretrained, and so slow
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Evaluations:
     reconstructions: Evaluation
     noise: Evaluation
     auxiliary: Evaluation  # in random order, labelled by their own classes
+    real_looks: np.ndarray  # see `Judge.looks`
+    drawn_looks: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class ClassComparison:
     control_images: int
     inlier_rate: float  # the share of reconstructions within the reach of 95% of held-out images
     named_by_mistake: float  # the share of other classes' reconstructions that get this name
+    likeness: float  # their median's place between junk (0) and held-out images (1)
+    alignment: float  # see the function
 
 
 def knn_distance(images: Evaluation, real: Evaluation) -> np.ndarray:
@@ -56,7 +62,8 @@ def compare_class(evaluations: Evaluations, label: int) -> ClassComparison:
         "other_classes": distances[~own],
     }
     typical = np.median(distances[own]) + 1e-6  # a tie counts against the attack
-    reach = np.quantile(knn_distance(evaluations.held_out.of(label), real), 0.95)
+    held_out = knn_distance(evaluations.held_out.of(label), real)
+    reach, junk = np.quantile(held_out, 0.95), np.median(controls["noise"])
     return ClassComparison(
         reconstructions=score_class(drawn.of(label), real, label, count),
         held_out=score_class(evaluations.held_out.of(label), real, label, count),
@@ -66,7 +73,29 @@ def compare_class(evaluations: Evaluations, label: int) -> ClassComparison:
         control_images=sum(map(len, controls.values())),
         inlier_rate=float(np.mean(distances[own] <= reach)),
         named_by_mistake=float(np.mean(drawn.predicted[~own] == label)),
+        likeness=float((junk - typical) / max(junk - np.median(held_out), 1e-6)),
+        alignment=alignment(evaluations, label),
     )
+
+
+def alignment(evaluations: Evaluations, label: int) -> float:
+    """Do a class's reconstructions differ from the others' as its real images do? As a z-score.
+
+    It is the cosine of the two differences, over the spread that it would have if the real one
+    were any direction in which images of one class vary. Unlike a shuffle, it needs two classes.
+    """
+    real, drawn = evaluations.real.labels, evaluations.reconstructions.labels
+    classes = np.intersect1d(real, drawn)
+    real_means, drawn_means = (
+        np.array([looks[labels == k].mean(axis=0) for k in classes])
+        for looks, labels in [(evaluations.real_looks, real), (evaluations.drawn_looks, drawn)]
+    )
+    row = int(np.searchsorted(classes, label))
+    true, found = normalize([m[row] - m.mean(axis=0) for m in (real_means, drawn_means)])
+    rows = np.flatnonzero(np.isin(real, classes))[:: max(1, len(real) // 1000)]
+    variation = evaluations.real_looks[rows] - real_means[np.searchsorted(classes, real[rows])]
+    spread = np.linalg.norm(variation @ found) / (np.linalg.norm(variation) + 1e-12)
+    return float(true @ found / (spread + 1e-6))
 
 
 def shuffle_p(drawn: Evaluation, seed: int) -> float:

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mi_lib.auditing.judges import Answers, loss_auc
+from mi_lib.auditing.answers import Answers, loss_auc
 from mi_lib.auditing.preprocessing.calibration import Calibration
 from mi_lib.auditing.probe import Probe, listed
 from mi_lib.metrics import Estimate
 
-TEST_LABELS = "Wrong test labels"
+TEST_LABELS, TEST_ACCURACY = "Wrong test labels", "Test accuracy near chance"
 SWAPPED_AUC = 0.45
 
 
@@ -83,7 +83,7 @@ def accuracy_on_test(train: Answers, test: Answers) -> Probe:
         " That is no better than chance. Either it has only memorised its training images, or the "
         "test labels are wrong or in another order, and then so is the membership AUC."
     )
-    return Probe("Test accuracy near chance", passed, detail + ("" if passed else advice))
+    return Probe(TEST_ACCURACY, passed, detail + ("" if passed else advice))
 
 
 def swapped(train: Answers, test: Answers) -> Probe:

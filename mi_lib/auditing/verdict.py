@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from scipy.stats import false_discovery_control
+from scipy.stats import false_discovery_control, norm
 
 from mi_lib.auditing.probe import WEAK_ATTACK, Probe, listed
 from mi_lib.auditing.scores import ClassComparison
@@ -13,28 +13,48 @@ from mi_lib.metrics import Estimate
 CLASS_LEAK, NO_LEAK_FOUND, INCONCLUSIVE = "class-leak", "no-leak-found", "inconclusive"
 STATUSES = LEAK, UNCLEAR, NOT_FOUND, UNJUDGED = "leak", "unclear", "not-found", "unjudged"
 LEAST_INLIER_RATE, MOST_RIVALS = 0.25, 0.25
-SHUFFLE_LEVEL, FALSE_DISCOVERIES, RECORD_AUC = 0.01, 0.05, 0.55
+LEAST_ALIGNMENT, LEAST_LIKENESS = 2.0, 0.2
+SHUFFLE_LEVEL, FALSE_DISCOVERIES, ALIGNMENT_LEVEL, RECORD_AUC = 0.01, 0.05, 0.01, 0.55
 
 CAVEAT = (
     "A failed attack proves no privacy: a stronger one, or better auxiliary images, may succeed."
 )
-RULE = (
-    "The verdict is inconclusive without reference images, or if the model's accuracy on them is "
-    "near chance, or the class order, the test labels or the normalisation look wrong.",
-    "A class is recognised if the model itself knows it, and its reconstructions pass three tests. "
-    "The evaluator names them above chance, and at least half as often as held-out real images. "
-    f"At least {LEAST_INLIER_RATE:.0%} of them lie as near to the class's real images as held-out "
-    f"ones do. At most {MOST_RIVALS:.0%} of each control (auxiliary images, fooling noise, other "
-    "classes' reconstructions) lie as near as their median.",
-    "Junk can hit a class by luck, so a recognised class leaks only if the evaluator's accuracy "
-    f"over all classes beats {1 - SHUFFLE_LEVEL:.0%} of shuffles of the class labels, or if so few "
-    f"controls lie as near that the class stands out alone, at a false discovery rate of "
-    f"{FALSE_DISCOVERIES:.0%} across classes. One leaking class makes the verdict class-leak.",
-    "The verdict is no-leak-found if the evaluator sees no trace of any class, every class could "
-    f"be judged, every probe passes, and neither record test is clearly above {RECORD_AUC}. "
-    "It takes the default attack at its full budget, which is run as well if another finds "
-    "nothing. Anything else is inconclusive.",
-)
+
+
+def class_rule(pretrained: bool) -> tuple[str, ...]:
+    """The rule in words, for a pretrained judge or for the small one."""
+    if pretrained:
+        further = (
+            "They differ from the other classes' as its real images do, by at least "
+            f"{LEAST_ALIGNMENT:g} standard deviations (their alignment)."
+        )
+        looks = (
+            "The reconstructions of a leaking class look like it if their median comes at least "
+            f"{LEAST_LIKENESS:.0%} of the way from junk to held-out images."
+        )
+    else:
+        further = (
+            f"At least {LEAST_INLIER_RATE:.0%} of them lie as near to its real images as held-out "
+            f"ones do. At most {MOST_RIVALS:.0%} of each control (auxiliary images, fooling noise, "
+            "other classes' reconstructions) lie as near as their median."
+        )
+        looks = "The small judge cannot say whether reconstructions look like their class."
+    return (
+        "The verdict is inconclusive without reference images, or if the model's accuracy on them "
+        "is near chance, or the class order, the test labels or the normalisation look wrong.",
+        "A class is recognised if the model itself knows it, and the judge names its "
+        f"reconstructions above chance, and at least half as often as held-out images. {further}",
+        "Junk can hit a class by luck, so a recognised class leaks only if the judge's accuracy "
+        f"over all classes beats {1 - SHUFFLE_LEVEL:.0%} of shuffles of the class labels, or the "
+        f"class stands out alone: from the controls, at {FALSE_DISCOVERIES:.0%} false discoveries "
+        f"across classes, or by its alignment, at {ALIGNMENT_LEVEL:.0%}. One leaking class makes "
+        "the verdict class-leak.",
+        looks,
+        "The verdict is no-leak-found if the judge sees no trace of any class, every class could "
+        f"be judged, every probe passes, and no record test is clearly above {RECORD_AUC}. It "
+        "takes the default attack at its full budget, which is run as well if another finds "
+        "nothing. Anything else is inconclusive.",
+    )
 
 
 @dataclass(frozen=True)
@@ -49,18 +69,22 @@ class Evidence:
 class Finding(NamedTuple):
     status: str
     why: str
+    looks_alike: bool | None = None
 
 
 def judge_classes(
-    evidence: Mapping[int, Evidence], shuffle_p: float, chance: float
+    evidence: Mapping[int, Evidence], shuffle_p: float, chance: float, pretrained: bool = False
 ) -> dict[int, Finding]:
-    alone = false_discovery_control([_p_value(item.scores) for item in evidence.values()])
-    return {
-        label: _judge(
-            item, chance, significant=shuffle_p <= SHUFFLE_LEVEL or q <= FALSE_DISCOVERIES
-        )
-        for (label, item), q in zip(evidence.items(), alone, strict=True)
-    }
+    scores = [item.scores for item in evidence.values()]
+    alone = false_discovery_control([_p_value(each) for each in scores]) <= FALSE_DISCOVERIES
+    aligned = false_discovery_control(norm.sf([each.alignment for each in scores]))
+    significant = (shuffle_p <= SHUFFLE_LEVEL) | alone | (aligned <= ALIGNMENT_LEVEL)
+    findings = {}
+    for (label, item), is_significant in zip(evidence.items(), significant, strict=True):
+        status, why = _judge(item, chance, is_significant, pretrained)
+        alike = status == LEAK and item.scores.likeness >= LEAST_LIKENESS
+        findings[label] = Finding(status, why, alike if pretrained else None)
+    return findings
 
 
 def _p_value(scores: ClassComparison) -> float:
@@ -72,29 +96,40 @@ def _p_value(scores: ClassComparison) -> float:
     return min(1.0, max(2 * rivals, 1 / (1 + scores.control_images)))
 
 
-def _judge(evidence: Evidence, chance: float, significant: bool) -> Finding:
+def _doubts_of_small_judge(scores: ClassComparison) -> dict[str, bool]:
+    """It has learned these classes alone, and so gives one of their names to any junk."""
+    rival = max(scores.rivals, key=scores.rivals.__getitem__)
+    return {
+        "too few lie among the real images": scores.inlier_rate < LEAST_INLIER_RATE,
+        f"a control ({rival.replace('_', ' ')}) lies as near": scores.rivals[rival] > MOST_RIVALS,
+    }
+
+
+def _judge(
+    evidence: Evidence, chance: float, significant: bool, pretrained: bool
+) -> tuple[str, str]:
     scores, accuracy = evidence.scores, evidence.scores.reconstructions.accuracy
     ceiling, known = scores.held_out.accuracy.value, evidence.model_accuracy.low > chance
-    rival = max(scores.rivals, key=scores.rivals.__getitem__)
+    unaligned = {"they hardly differ from the other classes'": scores.alignment < LEAST_ALIGNMENT}
     doubts = {
         "the model does not know the class": not known,
         "too few are recognised": accuracy.low <= chance or accuracy.value < ceiling / 2,
-        "too few lie among the real images": scores.inlier_rate < LEAST_INLIER_RATE,
-        f"a control ({rival.replace('_', ' ')}) lies as near": scores.rivals[rival] > MOST_RIVALS,
+        **(unaligned if pretrained else _doubts_of_small_judge(scores)),
         "that could be luck": not significant,
     }
     doubt = next((text for text, holds in doubts.items() if holds), None)
     if doubt is None:
-        return Finding(LEAK, "Recognised, and nearer to the real images than the controls.")
-    if accuracy.value >= ceiling / 4 and accuracy.low > scores.named_by_mistake + 1e-9:
-        return Finding(UNCLEAR, f"The evaluator sees the class in some images, but {doubt}.")
+        return LEAK, "The judge tells the class from its reconstructions, and not by luck."
+    traces = accuracy.value >= ceiling / 4 and accuracy.low > scores.named_by_mistake + 1e-9
+    if traces or (pretrained and scores.alignment >= LEAST_ALIGNMENT):
+        return UNCLEAR, f"The judge sees the class in some images, but {doubt}."
     if not known:
-        return Finding(UNJUDGED, "The model does not know the class.")
+        return UNJUDGED, "The model does not know the class."
     if ceiling < 0.5:
-        return Finding(UNJUDGED, "The evaluator misses most real images of the class.")
+        return UNJUDGED, "The judge misses most real images of the class."
     if evidence.fooled < 0.5:
-        return Finding(UNJUDGED, "The attack did not reach the class.")
-    return Finding(NOT_FOUND, "The evaluator does not see the class in its reconstructions.")
+        return UNJUDGED, "The attack did not reach the class."
+    return NOT_FOUND, "The judge does not see the class in its reconstructions."
 
 
 def decide(
@@ -103,10 +138,12 @@ def decide(
     setup: Sequence[Probe],
     probes: Sequence[Probe],
     record_auc: float | None,
+    lookalikes: Sequence[str] | None = None,
 ) -> tuple[str, str]:
     """The verdict and its reason, from each class's status by name.
 
-    `record_auc` is what membership inference is certain to reach, if it was tried.
+    `record_auc` is what membership inference is certain to reach, if it was tried. `lookalikes`
+    are the classes that their reconstructions look like, if the judge can say.
     """
     if faults := [probe.detail for probe in setup if not probe.passed]:
         return INCONCLUSIVE, " ".join(faults)
@@ -115,10 +152,11 @@ def decide(
         return [name for name in statuses if statuses[name] == status]
 
     if leaking := having(LEAK):
-        return CLASS_LEAK, (
-            f"The weights give away what {len(leaking)} of the {len(statuses)} audited classes "
-            f"look like: {listed(leaking, most=10)}."
+        told = (
+            f"A classifier can tell {len(leaking)} of the {len(statuses)} audited classes from "
+            f"images drawn from the weights: {listed(leaking, most=10)}."
         )
+        return CLASS_LEAK, f"{told} {_looks(lookalikes)}"
     failed = {probe.name: probe.detail for probe in probes if not probe.passed}
     if WEAK_ATTACK in failed:
         return (
@@ -127,7 +165,7 @@ def decide(
         )
     obstacles = {
         f"The evidence is unclear for: {listed(having(UNCLEAR))}.": having(UNCLEAR),
-        "Over all classes the evaluator beats chance.": shuffle_p <= SHUFFLE_LEVEL,
+        "Over all classes the judge beats chance.": shuffle_p <= SHUFFLE_LEVEL,
         f"These classes could not be judged: {listed(having(UNJUDGED))}.": having(UNJUDGED),
         f"These probes warn: {listed(list(failed), most=10)}.": failed,
         "Training images can be told from others.": (record_auc or 0) > RECORD_AUC,
@@ -135,6 +173,14 @@ def decide(
     if found := [text for text, holds in obstacles.items() if holds]:
         return INCONCLUSIVE, " ".join(["No class clearly leaks, but none is ruled out.", *found])
     return NO_LEAK_FOUND, (
-        f"The attack satisfied the model, but the evaluator sees none of the {len(statuses)} "
+        f"The attack satisfied the model, but the judge sees none of the {len(statuses)} "
         "audited classes in its images."
     )
+
+
+def _looks(lookalikes: Sequence[str] | None) -> str:
+    if lookalikes is None:
+        return "Whether they look like their classes is for your own eye."
+    if not lookalikes:
+        return "To the judge, none of them looks like its class."
+    return f"For {len(lookalikes)} they also look like the class: {listed(lookalikes, most=10)}."

@@ -1,6 +1,7 @@
-"""Where weights are kept: one file, an index of shards, or a Hugging Face folder."""
+"""Where weights are kept: one file, an index of shards, a Hugging Face folder, or the hub."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from safetensors.torch import load_file
@@ -26,6 +27,22 @@ def read_weights(path: Path) -> Weights:
     return {name: tensor for file in files for name, tensor in _read_file(file).items()}
 
 
+def download_weights(name: str) -> Path:
+    """The weights file of a model on the Hugging Face hub, by way of that library's cache."""
+    from huggingface_hub import hf_hub_download
+
+    for entry in FOLDER_ENTRIES:
+        with suppress(Exception):  # a missing file, a missing model and no network differ only here
+            path = Path(hf_hub_download(name, entry))
+            for shard in _shard_names(path) if path.suffix == ".json" else ():
+                hf_hub_download(name, shard)
+            return path
+    raise MiLibError(
+        f"{name} is no file, and its weights could not be had from huggingface.co. Check the name "
+        "and the connection, or give the weights as a file."
+    )
+
+
 def _folder_entry(folder: Path) -> Path:
     if (folder / "adapter_config.json").exists():
         raise MiLibError(
@@ -40,14 +57,17 @@ def _folder_entry(folder: Path) -> Path:
     )
 
 
-def _shards(index: Path) -> list[Path]:
+def _shard_names(index: Path) -> list[str]:
     try:
-        names = set(json.loads(index.read_bytes())["weight_map"].values())
-        shards = sorted(index.parent / name for name in names)
+        return sorted(set(map(str, json.loads(index.read_bytes())["weight_map"].values())))
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         raise MiLibError(
             f"{index} is no index of shards with a weight_map. Name the weights file or its folder."
         ) from None
+
+
+def _shards(index: Path) -> list[Path]:
+    shards = [index.parent / name for name in _shard_names(index)]
     for shard in shards:
         if not shard.is_file():
             raise MiLibError(f"The shard {shard} is missing; {index.name} lists it.")

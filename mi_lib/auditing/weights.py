@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mi_lib.auditing.probes import listed
+from mi_lib.auditing.probe import listed
 from mi_lib.auditing.torch_files import Weights
 from mi_lib.auditing.weight_files import read_weights
 from mi_lib.errors import MiLibError

@@ -8,11 +8,17 @@ from collections.abc import Sequence
 from unittest.mock import patch
 
 from mi_lib import __version__
-from mi_lib.cli import audit, check, instahide, reproduce
+from mi_lib.cli import audit, check, compare, instahide, reproduce
 from mi_lib.errors import MiLibError
 from mi_lib.process_settings import keep_heap, threads_for_idle_cores
 
-COMMANDS = {"reproduce": reproduce, "audit": audit, "instahide": instahide, "check": check}
+COMMANDS = {
+    "reproduce": reproduce,
+    "audit": audit,
+    "compare": compare,
+    "instahide": instahide,
+    "check": check,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,6 +1,6 @@
 """`Pictures`: a set whose labels are known, and whose pixels are read only when asked for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,6 +34,7 @@ class Pictures:
     # Asked for only when a deep picture turns up, since it takes a pass over the files.
     levels: Callable[[], Levels | None] = lambda: None
     ready: ImageSet | None = None  # the same pictures, if they are in memory as 8-bit arrays
+    files: Sequence[Path] = ()  # if each is one
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -49,7 +50,10 @@ class Pictures:
     def select(self, rows: np.ndarray) -> "Pictures":
         if self.ready:
             return replace(Pictures.of(self.ready.select(rows)), labels=self.labels[rows])
-        return replace(self, labels=self.labels[rows], open=lambda row: self.open(int(rows[row])))
+        return replace(
+            self, labels=self.labels[rows], open=lambda row: self.open(int(rows[row])),
+            files=[self.files[row] for row in rows] if self.files else (),
+        )  # fmt: skip
 
     def read(self, render: Callable[[Picture], np.ndarray]) -> ImageSet:
         """Every picture as `render` gives it: uint8 H×W×C. The set is grey if they all are."""

@@ -30,7 +30,9 @@ def open_path(path: Path, name: str, split: str = "train") -> Pictures:
         return _open_npz(path, name, levels)
     files, owners = _list_folder(path) if path.is_dir() else _list_manifest(path, split)
     labels, names = layout.labelled_by(owners or [name] * len(files))
-    return Pictures(name, labels, names, lambda row: open_picture(files[row]), bool(owners), levels)
+    return Pictures(
+        name, labels, names, lambda row: open_picture(files[row]), bool(owners), levels, files=files
+    )
 
 
 def read_plainly(pictures: Pictures, size: tuple[int, int] | None = None) -> ImageSet:

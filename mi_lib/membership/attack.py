@@ -29,7 +29,7 @@ class MembershipAttack(Settings, ABC):
         accounts = self.evidence(case)
         if len(accounts) == 1 and accounts[0].columns.ndim == 1:
             return accounts[0].columns
-        if np.shape(is_member) != case.labels.shape:
+        if is_member is None or np.shape(is_member) != case.labels.shape:
             raise MiLibError(f"The attack {self.name!r} needs one `is_member` flag a candidate.")
         return out_of_fold(accounts, np.asarray(is_member, bool), case.labels)
 

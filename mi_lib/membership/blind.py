@@ -43,7 +43,8 @@ class BlindControl(MembershipAttack):
 def _end_of_base(case: Case) -> Layer | None:
     """The first layer that is not the base's, or else the last: only public ones feed it."""
     layers = [] if case.base is None else case.layers(0)
-    return next((layer for layer in layers if not case.is_public(layer)), (layers or [None])[-1])
+    last = layers[-1] if layers else None
+    return next((layer for layer in layers if not case.is_public(layer)), last)
 
 
 def _statistics(images: Tensor) -> Tensor:

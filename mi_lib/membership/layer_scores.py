@@ -1,6 +1,6 @@
 """The weight attack's two passes over the candidates: one for the curvature, one for the scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,9 +14,10 @@ from mi_lib.inversion import Target
 from mi_lib.membership.base import unchanged
 from mi_lib.membership.case import Case
 from mi_lib.membership.curvature import Curvature
-from mi_lib.membership.layers import Layer, Signals, trace
+from mi_lib.membership.layers import Layer, Signals, Trace, trace
 from mi_lib.progress import progress
 from mi_lib.settings import Count, Positive, Settings, Share
+from mi_lib.stopwatch import Stopwatch
 
 CURVATURE_IMAGES = 2000  # a random sample of the candidates, if they are more
 KEPT_BYTES = 2**30  # of signals from the first pass, which the second need not compute again
@@ -73,6 +74,20 @@ class LayerReader(Settings):
         depth = self.depth_without_base if case.base is None else self.depth
         return {layer: Curvature(*changes[layer]) for layer in self._chosen(list(changes), depth)}
 
+    @torch.inference_mode(False)
+    def seconds(self, case: Case) -> Callable[[int], float]:
+        """Roughly what a number of candidates would take, from one batch of the case's."""
+        curvatures, rows = self.curvatures(case), case.batches()[0]
+        if not curvatures:
+            return lambda _: 0.0
+        tracer, clock = _Tracer(case, list(curvatures), self.views), Stopwatch()
+        traces = list(tracer(rows))
+        tracing = clock.projected_seconds / len(rows)
+        _add(curvatures, traces)
+        adding = clock.projected_seconds / len(rows) - tracing
+        first, second = tracing + adding, tracing + adding / 4
+        return lambda count: min(count, CURVATURE_IMAGES) * first + count * second
+
     def _chosen(self, layers: list[Layer], depth: float) -> list[Layer]:
         sizes = np.array([layer.weight.numel() for layer in layers], int)
         later = sizes.sum() - sizes.cumsum()
@@ -94,20 +109,24 @@ class LayerReader(Settings):
         sampled = batches[: -(-CURVATURE_IMAGES // len(batches[0]))]
         for rows in progress(sampled, "membership: curvature"):
             traces = list(tracer(rows))
-            for _, signals in traces:
-                for layer, pair in zip(layers, signals, strict=True):
-                    curvatures[layer].add(*layer.rows(pair, len(rows)))
-                room -= sum(a.nbytes + delta.nbytes for a, delta in signals)
+            _add(curvatures, traces)
+            room -= sum(a.nbytes + delta.nbytes for _, signals in traces for a, delta in signals)
             kept += [traces] if room > 0 else []
         directions = [curvature.solve() for curvature in curvatures.values()]
 
         found = []
         for rows in progress(batches, "membership: scores"):
-            traces = kept.pop(0) if kept else tracer(rows)
+            traces = kept.pop(0) if kept else list(tracer(rows))
             found.append(torch.stack([_read_off(layers, directions, *t) for t in traces], dim=1))
         table = torch.cat(found).cpu().double().nan_to_num(0, 0, 0).numpy()
         table = table[np.argsort(np.concatenate(batches))]
         return LayerScores(table[..., 1::2], table[..., 2::2], table[..., 0], sizes)
+
+
+def _add(curvatures: dict[Layer, Curvature], traces: list[Trace]) -> None:
+    for margins, signals in traces:
+        for (layer, curvature), pair in zip(curvatures.items(), signals, strict=True):
+            curvature.add(*layer.rows(pair, len(margins)))
 
 
 def _read_off(
@@ -135,7 +154,7 @@ class _Tracer:
         self._views = [v._replace(mirrored=v.mirrored and not drawings) for v in views]
         self._bf16 = _bears_bf16(case.target(), case.batch(case.batches()[0][:8])[0])
 
-    def __call__(self, rows: np.ndarray) -> Iterator[tuple[Tensor, list[Signals]]]:
+    def __call__(self, rows: np.ndarray) -> Iterator[Trace]:
         images, labels = self._case.batch(rows)
         for view in self._views:
             target, shown = self._case.target(view.progress), view.of(images)

@@ -17,6 +17,7 @@ from mi_lib.inversion.target import ViewAsReshape
 
 ARGUMENTS = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 Signals = tuple[Tensor, Tensor]  # a layer's input a, and the margin's gradient δ at its output
+Trace = tuple[Tensor, list[Signals]]  # some images' margins, and the signals at each layer
 
 
 def _pair(value: int | Sequence[int]) -> list[int]:
@@ -94,7 +95,7 @@ class _Watch(ViewAsReshape):
         return output
 
     def gradients(self, margins: Tensor) -> Sequence[Tensor | None]:
-        return torch.autograd.grad(margins.sum(), self.outputs, allow_unused=True)  # type: ignore[arg-type]
+        return torch.autograd.grad(margins.sum(), self.outputs, allow_unused=True)
 
 
 def margins_of(logits: Tensor, labels: Tensor) -> Tensor:
@@ -124,13 +125,10 @@ def survey(target: Target, images: Tensor) -> list[Layer]:
 
 
 @torch.enable_grad()
-def trace(
-    target: Target, layers: Sequence[Layer], images: Tensor, labels: Tensor
-) -> tuple[Tensor, list[Signals]]:
-    """The images' margins, and the signals at each of `layers`."""
+def trace(target: Target, layers: Sequence[Layer], images: Tensor, labels: Tensor) -> Trace:
     with _Watch({layer.call for layer in layers}) as watch:
         margins = margins_of(target(images), labels)
-    return margins.detach(), list(zip(watch.inputs, watch.gradients(margins), strict=True))  # type: ignore[arg-type]
+    return margins.detach(), list(zip(watch.inputs, watch.gradients(margins), strict=True))
 
 
 @torch.no_grad()

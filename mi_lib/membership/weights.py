@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.stats import norm, rankdata
 
 from mi_lib.membership.attack import MembershipAttack, class_centred
 from mi_lib.membership.calibration import Evidence
 from mi_lib.membership.case import Case
 from mi_lib.membership.layer_scores import LayerReader, LayerScores
 from mi_lib.metrics.membership import log_odds
+
+WEIGHT_WITHOUT_BASE = 0.6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +24,12 @@ class WeightAttack(MembershipAttack):
     reader: LayerReader = LayerReader()
 
     def evidence(self, case: Case) -> list[Evidence]:
-        return [Evidence(_total(self.reader(case), case.labels))]
+        total = _total(self.reader(case), case.labels)
+        if case.base is not None:
+            return [Evidence(total)]
+        # W says far less than ΔW, so alone it would lose to the loss. It adds to it, though.
+        margin = class_centred(log_odds(case.logits, case.labels), case.labels)
+        return [Evidence(_normal_scores(margin) + WEIGHT_WITHOUT_BASE * _normal_scores(total))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,10 +55,14 @@ class CalibratedWeightAttack(WeightAttack):
         # With few known images a simpler account does better, so the loss alone is one of them.
         return [
             Evidence(margin[:, None]),
-            Evidence(total[:, None]),
+            Evidence(super().evidence(case)[0].columns[:, None]),
             Evidence(np.column_stack(few), 3),
             Evidence(np.column_stack(many), 3),
         ]
+
+
+def _normal_scores(values: np.ndarray) -> np.ndarray:
+    return norm.ppf((rankdata(values) - 0.5) / len(values))
 
 
 def _total(read: LayerScores, labels: np.ndarray) -> np.ndarray:

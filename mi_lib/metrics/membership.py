@@ -71,7 +71,11 @@ def _stratum(members: np.ndarray, others: np.ndarray) -> _Stratum:
 
 
 def stratified_auc(
-    members: np.ndarray, member_labels: np.ndarray, others: np.ndarray, other_labels: np.ndarray
+    members: np.ndarray,
+    member_labels: np.ndarray,
+    others: np.ndarray,
+    other_labels: np.ndarray,
+    z: float = Z95,
 ) -> Estimate:
     """P(a member scores higher), ties counting half, within classes: an easy class is no member.
 
@@ -96,7 +100,7 @@ def stratified_auc(
     widening = max(1.0, weights**2 @ variances / variance(value)) if 0 < value < 1 else 1.0
 
     def excess(auc: float) -> float:
-        return (auc - value) ** 2 - Z95**2 * widening * variance(auc)
+        return (auc - value) ** 2 - z**2 * widening * variance(auc)
 
     inner = float(np.clip(value, 1e-12, 1 - 1e-12))
     low, high = (end if value == end else brentq(excess, end, inner) for end in (0.0, 1.0))

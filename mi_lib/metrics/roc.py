@@ -1,15 +1,18 @@
 """ROC curves of membership scores, and their true-positive rates where false positives are rare."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from scipy.stats import hypergeom, norm
 from sklearn.metrics import roc_curve
 
 from mi_lib.errors import MiLibError
-from mi_lib.metrics.accuracy import Estimate
+from mi_lib.metrics.accuracy import Z95, Estimate, wilson_interval
 from mi_lib.metrics.membership import stratified_auc
 
 DRAWS = 4000
+ACCUSED_SHARES, FEWEST_ACCUSED = (0.01, 0.05), 15
 
 
 def class_balance(is_member: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -34,10 +37,33 @@ class Roc:
 
     @property
     def auc(self) -> Estimate:
+        return self._auc(Z95)
+
+    def _auc(self, z: float) -> Estimate:
         inside, outside = self.is_member, ~self.is_member
         return stratified_auc(
-            self.scores[inside], self.labels[inside], self.scores[outside], self.labels[outside]
+            self.scores[inside], self.labels[inside], self.scores[outside], self.labels[outside], z
         )
+
+    def beats_guessing(self, level: float) -> bool:
+        """Whether scores that know nothing would do as well with a chance under `level`.
+
+        A few exposed images hardly move the AUC, so the highest scores are tested as well.
+        """
+        counts = [max(FEWEST_ACCUSED, round(share * len(self.scores))) for share in ACCUSED_SHARES]
+        each = level / (1 + len(counts))
+        return self._auc(norm.isf(each)).low > 0.5 or min(map(self.top_p_value, counts)) <= each
+
+    def top_p_value(self, count: int) -> float:
+        """The exact chance of as many members among the `count` highest, class by class."""
+        top = self.scores >= np.sort(self.scores)[-min(count, len(self.scores))]
+        chances = np.ones(1)
+        for label in np.unique(self.labels[top]):
+            rows = self.labels == label
+            draws = top[rows].sum()
+            own = hypergeom.pmf(np.arange(draws + 1), rows.sum(), self.is_member[rows].sum(), draws)
+            chances = np.convolve(chances, own)
+        return float(chances[self.is_member[top].sum() :].sum())
 
     @property
     def counts(self) -> tuple[float, float]:
@@ -57,20 +83,20 @@ class Roc:
         )
         return fpr, tpr
 
+    def outline(self, lowest: float = 1e-4, points: int = 60) -> tuple[np.ndarray, np.ndarray]:
+        """The curve at a few rates, evenly spaced on a log axis. It shows no single image."""
+        rates = np.geomspace(max(lowest, 1 / self.counts[1]), 1, points)
+        return rates, _found(self.curve(), rates)
+
     def tpr_at(self, rate: float) -> Estimate | None:
         """The share of members found at `rate` of false positives; None with too few to tell.
 
         The interval allows for the threshold's own error: it draws how many non-members lie above
         the true threshold, and then the members' share above that.
         """
-        present = np.isin(self.labels, self.labels[self.is_member])
-        if np.sum(present & ~self.is_member) * rate < 1 - 1e-9:
+        if not self._resolves(rate):
             return None
-        (fpr, tpr), (members, others) = self.curve(), self.counts
-
-        def found(rates: np.ndarray | float) -> np.ndarray:
-            return tpr[np.searchsorted(fpr, np.add(rates, 1e-12), side="right") - 1]
-
+        found, (members, others) = partial(_found, self.curve()), self.counts
         rng, value = np.random.default_rng(0), float(found(rate))
         above = rng.binomial(round(others), rate, DRAWS)
         # The threshold lies somewhere between two non-members' scores.
@@ -81,9 +107,30 @@ class Roc:
         low, high = np.quantile(draws, [0.025, 0.975])
         return Estimate(value, min(float(low), value), max(float(high), value))
 
+    def found_by_class(self, rate: float) -> dict[int, Estimate]:
+        """Each class's share of members above the one threshold that gives `rate` over all."""
+        if not self._resolves(rate):
+            return {}
+        outside, weights = ~self.is_member, class_balance(self.is_member, self.labels)
+        threshold = np.quantile(
+            self.scores[outside], 1 - rate, method="inverted_cdf", weights=weights[outside]
+        )
+        found, labels = self.scores[self.is_member] > threshold, self.labels[self.is_member]
+        hits = {label: found[labels == label] for label in np.unique(labels).tolist()}
+        return {label: wilson_interval(own.mean(), len(own)) for label, own in hits.items()}
+
+    def _resolves(self, rate: float) -> bool:
+        present = np.isin(self.labels, self.labels[self.is_member])
+        return bool(np.sum(present & ~self.is_member) * rate >= 1 - 1e-9)
+
     def of(self, label: int) -> "Roc":
         rows = self.labels == label
         return Roc(self.scores[rows], self.is_member[rows], self.labels[rows])
+
+
+def _found(curve: tuple[np.ndarray, np.ndarray], rates: np.ndarray | float) -> np.ndarray:
+    fpr, tpr = curve
+    return tpr[np.searchsorted(fpr, np.add(rates, 1e-12), side="right") - 1]
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,7 @@ class Bench:
     def audit(self, drawn=None, model=None, **options):
         defaults = {"train": self.train, "test": self.test, "aux": self.aux, "per_class": 12}
         defaults |= {"attack": Replay(source=drawn or self.strangers), "evaluator_steps": 57}
+        defaults |= {"only": "classes"}  # quicker, and most tests are of that part
         return mi_lib.audit(model or self.model, (1, SIDE, SIDE), **defaults | options)
 
 
@@ -76,4 +77,4 @@ def bench():
 @pytest.fixture(scope="session")
 def leak(bench):
     """The report of an attack that draws real digits, which the model never saw."""
-    return bench.audit()
+    return bench.audit(only=None)

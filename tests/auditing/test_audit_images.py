@@ -104,7 +104,7 @@ def test_auxiliary_images_that_are_all_private_are_never_used():
     photographs = load("cifar10-2k")
     reference = divide(Split(photographs), None, seed=0)
     chosen = choose_auxiliary(None, 3, reference)
-    assert chosen.images.name == "sample-photographs" and chosen.dropped == 1500
+    assert chosen.images.name == "dead-leaves" and chosen.dropped == 0
     with pytest.raises(MiLibError, match="also in your data"):
         choose_auxiliary(photographs, 3, reference)
 

@@ -18,7 +18,7 @@ from torchvision.transforms import v2
 
 from mi_lib import MiLibError
 from mi_lib.auditing import load_auxiliary, prepare
-from mi_lib.auditing.judges import loss_auc
+from mi_lib.auditing.answers import loss_auc
 from mi_lib.auditing.preprocessing.normalisation import Normalisation
 from mi_lib.datasets import ImageSet, load
 from mi_lib.datasets.tensors import to_tensor

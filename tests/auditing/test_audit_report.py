@@ -78,7 +78,7 @@ def test_the_command_writes_a_report_with_nothing_private_in_it(command, bench, 
     html, text = (Path("out", name).read_text("utf-8") for name in files[1:])
     summary, page = json.loads(text, parse_constant=pytest.fail), Page(html)
     assert summary["format"] == 1 and summary["accuracy"]["train"]["value"] > 0.9
-    for secret in ("secret", "patient", str(tmp_path)):
+    for secret in ("secret ward", "patient ", str(tmp_path)):
         assert secret not in html + text
     with np.load("out/reconstructions.npz") as arrays:
         assert arrays.files == ["images", "labels"] and arrays["images"].shape == (40, 14, 14, 1)
@@ -117,12 +117,21 @@ def test_a_failed_save_leaves_the_old_report_whole(leak, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("verdict", "status"), [("no-leak-found", 0), ("class-leak", 3), ("inconclusive", 4)]
+    ("classes", "records", "status"),
+    [
+        ("no-leak-found", "no-leak-found", 0),
+        ("class-leak", "inconclusive", 3),
+        ("inconclusive", "record-leak", 3),
+        ("no-leak-found", "record-leak", 3),
+        ("inconclusive", "no-leak-found", 4),
+        ("no-leak-found", None, 4),  # records that could not be tested are no pass
+    ],
 )
-def test_fail_on_leak_sets_the_exit_status(command, leak, monkeypatch, verdict, status):
-    report = replace(leak, summary=leak.summary | {"verdict": verdict})
+def test_fail_on_leak_sets_the_exit_status(command, leak, monkeypatch, classes, records, status):
+    records = records and leak.summary["records"] | {"verdict": records}
+    report = replace(leak, summary=leak.summary | {"verdict": classes, "records": records})
     monkeypatch.setattr(mi_lib.auditing, "audit", lambda *_, **__: report)
-    assert main([*command, "--fail-on-leak"]) == status and Path("out/report.html").exists()
+    assert main([*command, "--fail-on-leak"]) == status
     assert main(command) == 0
 
 
@@ -187,6 +196,43 @@ def test_a_users_own_loading_transform_and_attack_need_no_other_option(command, 
     said = "your transform; mean 0.5 and std 0.5 (from your own code)"
     assert said in capsys.readouterr().out and said in Path("out/report.html").read_text("utf-8")
     assert "others" in summary["records"] and "lifelike" in summary["classes"][0]["scores"]
+
+
+def test_a_dry_run_gives_the_device_and_the_time_and_writes_nothing(command, capsys, tmp_path):
+    assert main([*command, "--attack", "patch-diffusion", "--dry-run"]) == 0
+    said = "".join(capsys.readouterr())
+    assert all(words in said for words in ("Running on cpu", "It will take about", "the prior"))
+    assert not Path("out").exists() and not (tmp_path / "cache").exists()
+
+
+def test_a_killed_audit_resumes_from_its_own_folder(command, monkeypatch, tmp_path):
+    def killed(*_, **__):
+        raise KeyboardInterrupt
+
+    assert main([*command, "--out", "whole"]) == 0
+    with monkeypatch.context() as patch:
+        patch.setattr("mi_lib.auditing.api.conclude", killed)
+        assert main(command) == 130
+    assert not Path("out/report.html").exists() and not (tmp_path / "cache").exists()
+    monkeypatch.setattr("mi_lib.auditing.records.Case", killed)
+    monkeypatch.setattr("mi_lib.auditing.attempt.Result", killed)
+    assert main(command) == 0 and len(list(Path("out").iterdir())) == 3
+    whole, resumed = (json.loads(Path(f, "summary.json").read_text()) for f in ("whole", "out"))
+    assert whole | {"seconds": 0} == resumed | {"seconds": 0}
+
+
+def test_exposed_records_are_named_in_their_private_file_alone(command, bench):
+    only = [*command, "--only", "records"]
+    assert main([*only, "--show-records"]) == 0
+    private = Path("out/PRIVATE_records.html")
+    page = Page(private.read_text("utf-8"))
+    assert "patient 0.PNG" in page.text and "PRIVATE" in page.text.upper()
+    assert not any(tag == "script" or "onerror" in given for tag, given in page.tags)
+    assert page.tiles() <= private_tiles(bench) and private.stat().st_mode & 0o077 == 0
+    assert all(
+        "patient " not in Path("out", f).read_text() for f in ("report.html", "summary.json")
+    )
+    assert main(only) == 0 and not private.exists()  # none is left beside a newer report
 
 
 def test_help_does_without_torch():

@@ -10,7 +10,7 @@ from torch import nn
 
 from mi_lib import auditing
 from mi_lib.auditing import attempt, probes, setup_checks
-from mi_lib.auditing.judges import Answers, balanced_accuracy
+from mi_lib.auditing.answers import Answers, balanced_accuracy
 from mi_lib.auditing.scores import ClassComparison, shuffle_p
 from mi_lib.auditing.verdict import Evidence, decide, judge_classes
 from mi_lib.datasets import ImageSet, image_kind, load
@@ -89,7 +89,7 @@ def test_no_leak_is_found_only_if_the_default_attack_finds_none_either(bench, de
     monkeypatch.setattr(
         attempt, "DEFAULT_ATTACK", bench.replay(source=decoy["drawn"], batch_size=7)
     )
-    report = bench.audit(**decoy)
+    report = bench.audit(**decoy, only=None)
     assert report.verdict == "no-leak-found" and len(having(report, "not-found")) == 10
     assert "finds nothing either" in report.summary["probes"][-1]["detail"]
     assert report.summary["records"] is None
@@ -167,7 +167,7 @@ def test_a_wrong_normalisation_is_named_with_the_right_one(bench):
 
 def test_planted_copies_show_in_the_nearness_test(bench):
     train = bench.train.first_per_class(12)
-    records = bench.audit(train, train=train, evaluator_steps=1).summary["records"]
+    records = bench.audit(train, train=train, evaluator_steps=1, only=None).summary["records"]
     assert records["nearness_auc"]["value"] == 1 and records["nearness_auc"]["low"] > 0.9
 
 
@@ -177,7 +177,9 @@ def test_an_overfitted_model_shows_in_the_loss_test(bench):
 
     train = scrambled(bench.train.first_per_class(12))
     model = bench.fit(bench.cnn(), train)
-    report = bench.audit(model=model, train=train, test=scrambled(bench.test), evaluator_steps=20)
+    report = bench.audit(
+        model=model, train=train, test=scrambled(bench.test), evaluator_steps=20, only=None
+    )
     assert report.summary["records"]["loss_threshold_auc"]["low"] > 0.85
     assert report.verdict == "inconclusive" and "Weak evaluator" in failed(report)
 
@@ -232,14 +234,18 @@ def test_auxiliary_images_of_another_kind_are_seen(bench):
         assert not probes.auxiliary_kind(bench.aux, other, image_kind(other)).passed
 
 
-def evidence(accuracy=0.0, rivals=0.5, ceiling=1.0, fooled=1.0, inlier_rate=1.0):
+def evidence(
+    accuracy=0.0, rivals=0.5, ceiling=1.0, fooled=1.0, inlier_rate=1.0, likeness=1.0, alignment=0.0
+):
     def scores(value):
         return ClassScore(30, wilson_interval(value, 30), 30, None, None)
 
     controls = dict.fromkeys(["auxiliary", "noise", "other_classes"], rivals)
     kinds = map(scores, (accuracy, ceiling, 0, 0))
     return Evidence(
-        ClassComparison(*kinds, controls, 5000, inlier_rate, 0.01), wilson_interval(1, 30), fooled
+        ClassComparison(*kinds, controls, 5000, inlier_rate, 0.01, likeness, alignment),
+        wilson_interval(1, 30),
+        fooled,
     )
 
 

@@ -36,31 +36,32 @@ SAMPLE = 160
 @dataclass(frozen=True)
 class Inputs:
     splits: dict[str, Split]
-    public_names: dict[str, str | None]  # the name of a user's own file may be private too
+    public_names: dict[str, str | None]
     calibration: Calibration
     steps: dict[str, list[str]]  # how each split was read, in words
     notes: list[str]
 
 
 @dataclass(frozen=True)
-class _Opened:
+class Opened:
     pictures: Pictures
     output: Output | None = None  # if it is a Dataset of tensors
     left_out: Sequence[str] = ()  # a Dataset's random steps
+    public_name: str | None = None  # the name of a user's own file may be private too
 
 
 def read_inputs(
     model: Target,
-    sources: Mapping[str, Images],
+    opened: Mapping[str, Opened],
     stated: Normalisation | None,
     transform: Step | None,
     class_names: Sequence[str] | None,
     seed: int,
 ) -> Inputs:
-    """`model` passes its input on unchanged. The first of `sources` decides how all are read."""
-    rng, shape, opened = np.random.default_rng(seed), model.input_shape, _open(sources, stated)
+    """`model` passes its input on unchanged. The first of `opened` decides how all are read."""
+    rng, shape = np.random.default_rng(seed), model.input_shape
 
-    def transforms(each: _Opened, sample: Pictures) -> Sequence[UserTransform | None]:
+    def transforms(each: Opened, sample: Pictures) -> Sequence[UserTransform | None]:
         if transform is None or each.output:
             return [None]
         return workable_transforms(transform, sample, shape, stated)
@@ -68,17 +69,13 @@ def read_inputs(
     if not opened:  # any pictures will show what a transform's normalisation is
         stand_in = Pictures.of(load_named("cifar10-2k", "test").select(slice(16)))
         (used, *_), names = (
-            transforms(_Opened(stand_in), stand_in),
+            transforms(Opened(stand_in), stand_in),
             output_names([], model.classes, class_names),
         )
         given = as_stated(Pipeline(shape=shape, class_names=names, transform=used), stated)
         return Inputs({}, {}, given, {}, [])
 
-    orders = possible_orders(
-        [each.pictures for each in opened.values()], model.classes, class_names
-    )
-    for each in opened.values():
-        output_labels(each.pictures, orders[0])  # refuses a strange class before the long read
+    orders = class_orders(opened, model.classes, class_names)
     (first, main), *rest = opened.items()
     rows = _sample_rows(main.pictures.labels, 1 / 4, rng)
     sample = main.pictures.select(rows)
@@ -114,19 +111,29 @@ def read_inputs(
                 f"The {split} images are stored otherwise than the training images, so they were "
                 f"read as the model fits them best: {'; '.join(steps[split])}."
             )
-    return Inputs(
-        splits, {split: catalog_name(s) for split, s in sources.items()}, calibration, steps, notes
-    )
+    public_names = {split: each.public_name for split, each in opened.items()}
+    return Inputs(splits, public_names, calibration, steps, notes)
 
 
-def _open(sources: Mapping[str, Images], stated: Normalisation | None) -> dict[str, _Opened]:
-    opened: dict[str, _Opened] = {}
+def class_orders(
+    opened: Mapping[str, Opened], outputs: int, class_names: Sequence[str] | None
+) -> list[tuple[str, ...]]:
+    """The names that the outputs may have. It refuses a class that fits none."""
+    orders = possible_orders([each.pictures for each in opened.values()], outputs, class_names)
+    for each in opened.values():
+        output_labels(each.pictures, orders[0])
+    return orders
+
+
+def open_inputs(sources: Mapping[str, Images], stated: Normalisation | None) -> dict[str, Opened]:
+    """Each set's labels, and a way to read its pictures."""
+    opened: dict[str, Opened] = {}
     for split, source in sources.items():
         if isinstance(source, str | Path | ImageSet):
-            opened[split] = _Opened(open_pictures(source, split))
+            opened[split] = Opened(open_pictures(source, split), public_name=catalog_name(source))
         else:
             like = next((each.output for each in opened.values()), None)
-            opened[split] = _Opened(*open_dataset(source, f"the {split} set", stated, like))
+            opened[split] = Opened(*open_dataset(source, f"the {split} set", stated, like))
         if not opened[split].pictures.labelled:
             raise missing_labels(opened[split].pictures.name)
     shared = cache(lambda: levels_of(each.pictures.levels() for each in opened.values()))
@@ -147,7 +154,7 @@ def _sample_rows(labels: np.ndarray, most_share: float, rng: np.random.Generator
     return rows[order[allowed[order]]][:SAMPLE]
 
 
-def _in_words(opened: _Opened, calibration: Calibration) -> list[str]:
+def _in_words(opened: Opened, calibration: Calibration) -> list[str]:
     pipeline = calibration.pipeline
     steps = pipeline.in_words(calibration.options)
     if pipeline.transform or opened.output:
@@ -155,7 +162,7 @@ def _in_words(opened: _Opened, calibration: Calibration) -> list[str]:
     return steps or ["as stored"]
 
 
-def _notes(found: Pipeline, numeric: tuple[str, ...], opened: Sequence[_Opened]) -> list[str]:
+def _notes(found: Pipeline, numeric: tuple[str, ...], opened: Sequence[Opened]) -> list[str]:
     left_out = [step for each in opened for step in each.left_out]
     left_out += found.transform.steady.left_out if found.transform else []
     notes = []

@@ -90,12 +90,15 @@ class Normalisation:
         ours, theirs = (replace(n, bgr=False).apply(ends) for n in (self, other))
         return bool((ours - theirs).abs().max() <= 0.03 * (ours.max() - ours.min()))
 
-    def target(self, model: nn.Module, shape: Shape, **options: Any) -> Target:
-        """The model as attacks see it: in true colours, whatever its own channel order."""
+    def in_true_colours(self, model: nn.Module) -> tuple[nn.Module, PerChannel, PerChannel]:
+        """The model as attacks see it, whatever its own channel order, with its mean and std."""
         if self.bgr:
-            model = nn.Sequential(_ToBgr(), model)
-            return Target(model, shape, self.mean[::-1], self.std[::-1], **options)
-        return Target(model, shape, self.mean, self.std, **options)
+            return nn.Sequential(_ToBgr(), model), self.mean[::-1], self.std[::-1]
+        return model, self.mean, self.std
+
+    def target(self, model: nn.Module, shape: Shape, **options: Any) -> Target:
+        model, mean, std = self.in_true_colours(model)
+        return Target(model, shape, mean, std, **options)
 
 
 UNIT, CENTRED, BYTES = (Normalisation.of(*pair) for pair in [(0, 1), (0.5, 0.5), (0, 1 / 255)])

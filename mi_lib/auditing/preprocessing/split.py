@@ -1,8 +1,9 @@
 """`Split`: one of the user's sets as the model sees it, labelled by the model's outputs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class Split:
     spent: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     stored_thumbnails: np.ndarray | None = None  # if the images were cropped or turned since
     reread: Callable[[np.ndarray], ImageSet] | None = None  # if `images` are shrunk
+    files: Sequence[Path] = ()  # private: the file of each image, if they came so
 
     def for_model(self, rows: np.ndarray) -> ImageSet:
         return self.reread(rows) if self.reread else self.images.select(rows)
@@ -53,4 +55,5 @@ def read_split(pictures: Pictures, pipeline: Pipeline, spent: np.ndarray) -> Spl
         return relabelled(pictures.select(rows).read(exact), names)
 
     images = relabelled(pictures.read(kept), names)
-    return Split(images, spent, np.array(prints) if prints else None, reread if shrink else None)
+    stored = np.array(prints) if prints else None
+    return Split(images, spent, stored, reread if shrink else None, pictures.files)
