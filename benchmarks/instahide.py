@@ -1,30 +1,39 @@
-"""Time and score the InstaHide attacks, and print the table of docs/instahide.md.
+"""Time and score the InstaHide attacks, and print the tables of docs/instahide.md.
+
+Sheets of true photographs, each above its recovery, go to results/instahide-benchmark.
 
 Each part runs in a fresh process, so that its peak memory is its own. The attacks' constants were
-chosen on seeds 0 to 2.
+chosen on other seeds than these.
 """
 
 import argparse
+import json
+import resource
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from meters import peak_gigabytes, timed
 
 from mi_lib import instahide as ih
 from mi_lib.datasets import load
+from mi_lib.experiments.instahide_cases import CASES, Case
 from mi_lib.instahide.arrays import blocks
-from mi_lib.instahide.encoder import ImageInstance, random_pairs
+from mi_lib.instahide.encoder import random_pairs
 from mi_lib.instahide.photos import recover_images, score_images
+from mi_lib.plots import png_bytes, tile
 
 SEEDS = (101, 102, 103)
+PHOTO_SEEDS = (41, 42, 43)
+SHEETS = Path("results/instahide-benchmark")
 Row = tuple[str, str, str]  # setting, result, seconds
 
 
@@ -33,13 +42,24 @@ def span(values: Sequence[float], form: str) -> str:
     return " to ".join(dict.fromkeys(format(pick(values), form) for pick in (min, max)))
 
 
-def command_seconds(encodings: np.ndarray, option: str, array: np.ndarray, *more: str) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(Path(folder, "encodings.npy"), encodings)
-        np.save(Path(folder, "extra.npy"), array)
-        program = Path(sys.executable).with_name("mi-lib")
-        line = [program, "instahide", "encodings.npy", option, "extra.npy", *more, "--out", "out"]
-        return timed(subprocess.run, line, cwd=folder, check=True, capture_output=True)[1]
+def save_inputs(folder: str, encodings: np.ndarray, **options: np.ndarray | None) -> list[str]:
+    """Save the arrays, and return the command's arguments for them."""
+    np.save(Path(folder, "encodings.npy"), encodings)
+    arguments = ["encodings.npy"]
+    for name, array in options.items():
+        if array is not None:
+            np.save(Path(folder, f"{name}.npy"), array)
+            arguments += [f"--{name}", f"{name}.npy"]
+    return arguments
+
+
+def run_command(folder: str, *arguments: str) -> tuple[subprocess.CompletedProcess, float]:
+    """`mi-lib instahide`, writing to the folder's `out`, and its CPU seconds."""
+    line = [Path(sys.executable).with_name("mi-lib"), "instahide", *arguments, "--out", "out"]
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run(line, cwd=folder, check=False, capture_output=True, text=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return done, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def gaussian() -> Iterator[Row]:
@@ -56,7 +76,10 @@ def gaussian() -> Iterator[Row]:
         f"{span(counts, 'd')} images, largest error {max(errors):.1e}",
         span(seconds, ".2f"),
     )
-    took = command_seconds(data.encodings, "--public", data.public, "--k-pub", "4")
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = save_inputs(folder, data.encodings, public=data.public)
+        done, took = run_command(folder, *arguments, "--k-pub", "4")
+    done.check_returncode()
     yield "The same through the command, one seed", "", f"{took:.2f}"
 
 
@@ -95,48 +118,76 @@ def ears() -> Iterator[Row]:
     )
 
 
-def encode_cifar(n: int, epochs: int, seed: int, **options: Any) -> ImageInstance:
+def photo_run(case: Case, n: int, epochs: int, seed: int, sheet: Path, call: bool) -> dict:
+    """Score what the command writes. With `call`, the function must give the same."""
     test = load("cifar10", "test")
     private = test.select(np.random.default_rng(seed).choice(len(test), n, replace=False))
-    public = load("cifar100-20k").images
-    return ih.encode_images(
-        private.images, private.labels, public, epochs=epochs, seed=seed, **options
-    )
+    data, labels = case.encode(private, load("cifar100-20k"), epochs, seed)
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = save_inputs(folder, data.encodings, labels=labels)
+        data = replace(data, encodings=np.load(Path(folder, arguments[0]), mmap_mode="r"))
+        done, took = run_command(folder, *arguments)
+        if done.returncode:
+            sys.exit(done.stderr)
+        images = np.load(Path(folder, "out/recovered.npy"))
+        summary = json.loads(Path(folder, "out/summary.json").read_text())
+        run = {"fit": summary["fit"], "seconds": took}
+        if call:
+            began = time.process_time()
+            found = recover_images(data.encodings, labels)
+            run["function"] = time.process_time() - began
+            np.testing.assert_allclose(found.images, images, atol=1e-4)
+    score = score_images(data, images, np.array(summary["pairs"]))
+    rows = np.stack([x[:100].reshape(-1, 20, 32, 32, 3) for x in (data.private, score.matched)], 1)
+    sheet.parent.mkdir(parents=True, exist_ok=True)
+    sheet.write_bytes(png_bytes(tile(rows.reshape(-1, 32, 32, 3), 20)))
+    run |= score.summary() | {"clear": int((score.ssim >= 0.7).sum())}
+    print(sheet.stem, {key: round(value, 3) for key, value in run.items()}, file=sys.stderr)
+    return run
 
 
-def photos(n: int, epochs: int, seeds: Sequence[int] = SEEDS, **options: Any) -> Iterator[Row]:
-    runs = []
-    for seed in seeds:
-        data = encode_cifar(n, epochs, seed, **options)
-        found, took = timed(recover_images, data.encodings, data.labels)
-        score = score_images(data, found.images, found.pairs)
-        runs.append(score.summary() | {"fit": found.fit, "seconds": took})
-    of = {key: [run[key] for run in runs] for key in runs[0]}
+def photos(
+    name: str, case: Case, n: int = 100, epochs: int = 50, seeds: Sequence[int] = PHOTO_SEEDS
+) -> Iterator[Row]:
+    called = seeds[0] if len(seeds) > 1 else None  # the one-seed parts are too slow to run twice
+    runs = [
+        photo_run(case, n, epochs, seed, SHEETS / f"{name} {seed}.png", seed == called)
+        for seed in seeds
+    ]
+    of = {key: [run[key] for run in runs if key in run] for key in runs[0]}
     result = (
-        f"{span(of['identified'], ',')} identified; {span(of['PSNR'], '.1f')} dB; "
-        f"SSIM {span(of['SSIM'], '.3f')} (worst image {min(of['worst SSIM']):.2f}); "
+        f"SSIM {span(of['SSIM'], '.3f')}; {span(of['PSNR'], '.1f')} dB; "
+        f"{span(of['found'], ',')} found, {span(of['clear'], ',')} clear; "
         f"fit {span(of['fit'], '.2f')}"
     )
-    notes = [*options.values(), *["one seed"] * (len(seeds) == 1)]
-    setting = ", ".join([f"{n:,} photographs", f"{epochs} epochs", *notes])
-    yield setting, result, span(of["seconds"], ".1f")
+    seconds = span(of["seconds"], ".0f") + "".join(f" ({x:.0f})" for x in of.get("function", ()))
+    yield name.capitalize() + ", one seed" * (len(seeds) == 1), result, seconds
 
 
-def command() -> Iterator[Row]:
-    data = encode_cifar(100, 50, SEEDS[0])
-    took = command_seconds(data.encodings, "--labels", data.labels)
-    yield "100 photographs, 50 epochs, through the command, one seed", "", f"{took:.1f}"
+def noise() -> Iterator[Row]:
+    values = np.random.default_rng(PHOTO_SEEDS[0]).standard_normal((5000, 32, 32, 3), np.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        done, took = run_command(folder, *save_inputs(folder, values))
+    refused = done.returncode and "no InstaHide encodings" in done.stderr
+    yield "Gaussian noise of that shape", "Refused" if refused else "Not refused", f"{took:.0f}"
 
 
+ONE_SEED = PHOTO_SEEDS[:1]
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "gaussian": gaussian,
     "support": support,
     "ears": ears,
-    "photos": partial(photos, 100, 50),
-    "standardised": partial(photos, 100, 50, (104,), normalisation="standardised"),
-    "command": command,
-    "few-epochs": partial(photos, 100, 15),
-    "large": partial(photos, 1000, 50, SEEDS[:1]),
+    **{
+        part: partial(photos, name, case)
+        for part, (name, case) in zip(
+            ["labels", "rounded", "no-labels", "three", "mirror", "upstream"],
+            CASES.items(),
+            strict=True,
+        )
+    },
+    "few-epochs": partial(photos, "labels, 15 epochs", CASES["labels"], epochs=15),
+    "noise": noise,
+    "large": partial(photos, "no labels, 1,000 images", Case(), n=1000, seeds=ONE_SEED),
 }
 
 
