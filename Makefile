@@ -32,6 +32,7 @@ lab: setup
 
 bench: setup
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/cost.py
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/instahide.py
+	for name in speed operations scale precision cost instahide; do \
+	    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/$$name.py || exit; \
+	done
+	$(BIN)/python benchmarks/threads.py

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from common import report
 
@@ -29,12 +30,12 @@ import simulator
 
 def one_more_step(run: Callable[[int], object]) -> dict[str, int]:
     counts = []
-    for steps in (1, 2, 3):  # the first run also trains the prior
+    for steps in (1, 2):
         simulator.operations.clear()
         simulator.waits.clear()
         run(steps)
         counts.append((simulator.operations.total(), simulator.waits.total()))
-    return {"operations": counts[2][0] - counts[1][0], "waits": counts[2][1] - counts[1][1]}
+    return {"operations": counts[1][0] - counts[0][0], "waits": counts[1][1] - counts[0][1]}
 
 
 def counts() -> list[dict]:
@@ -42,16 +43,18 @@ def counts() -> list[dict]:
     target, aux = Target(model, (1, 16, 16)), load("hangul-fonts").select(slice(20))
     digits = load("mnist-12k").first_per_class(2).resized(16, 16)
 
-    def attack(name: str, steps: int) -> None:
+    def attack(name: str, steps: int, **images: Any) -> None:
         usual = make_attack(name)
         priors = {k: replace(v, steps=1) for k, v in vars(usual).items() if k in ("gan", "prior")}
-        replace(usual, steps=steps, **priors)(target, aux, per_class=100)
+        replace(usual, steps=steps, **priors)(target, aux, **images)
 
     def train(steps: int) -> None:
         schedule = Schedule(epochs=steps, crop_and_flip=True)
         fit(model, digits, schedule, random_stream(0), Checkpoint())
 
-    work = {name: partial(attack, name) for name in ATTACKS} | {"training": train}
+    for name in ATTACKS:  # trains the priors, and lets the target measure itself
+        attack(name, 1, per_class=1, classes=[0])
+    work = {name: partial(attack, name, per_class=100) for name in ATTACKS} | {"training": train}
     return [{"work": name, **one_more_step(run)} for name, run in work.items()]
 
 

@@ -2,10 +2,13 @@
 
     python benchmarks/precision.py [MODEL ...]
 
-Both runs share a seed, and a ResNet-50 that the attack never sees judges their images.
+Both runs share a seed, and a ResNet-50 that the attack never sees judges their images. The
+target is made to take bf16, and `chosen` says whether it would have. The prior's format is the
+same in both.
 """
 
 import sys
+from unittest import mock
 
 import numpy as np
 import timm
@@ -18,13 +21,10 @@ from mi_lib import plots
 from mi_lib.datasets import ImageSet, bundled_auxiliary
 from mi_lib.datasets.tensors import to_tensor
 from mi_lib.inversion import PatchDiffusion, Target
+from mi_lib.inversion.agreement import PlainAnswers
 from mi_lib.inversion.batches import model_logits
 
-MODELS = (
-    "resnet18.tv_in1k",
-    "mobilenetv3_small_100.lamb_in1k",
-    "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
-)
+MODELS = ("resnet18.tv_in1k", "mobilenetv3_small_100.lamb_in1k")
 JUDGE, SHAPE = "resnet50.a1_in1k", (3, 224, 224)
 CLASSES = range(0, 1000, 25)  # an image of each
 
@@ -42,8 +42,10 @@ def gradient(target: Target, images: np.ndarray) -> torch.Tensor:
 
 def compare(name: str, judge: Target) -> dict:
     aux = bundled_auxiliary(3).load()
-    targets = {precision: pretrained(name, precision) for precision in ("fp32", "bf16")}
-    row, log_p, sheets = {"model": name, "kept": ", ".join(targets["bf16"].speedups)}, {}, {}
+    with mock.patch.object(PlainAnswers, "are_matched_by", return_value=True):
+        targets = {precision: pretrained(name, precision) for precision in ("fp32", "bf16")}
+    row = {"model": name, "chosen": "bf16" in pretrained(name, "bf16").speedups}
+    log_p, sheets = {}, {}
     for precision, target in targets.items():
         found = PatchDiffusion()(target, aux, per_class=1, classes=CLASSES)
         logits = model_logits(judge, ImageSet(name, found.images, found.labels))

@@ -149,6 +149,7 @@ def measure(feature: Callable[[int], Work], count: int) -> dict:
             row["command"] = timed(subprocess.run, line, check=True, capture_output=True)[1]
         if feature in IN_NOTEBOOKS:
             row["notebook"] = timed(in_a_notebook, feature, count)[1]
+    print(row, flush=True)
     return row
 
 

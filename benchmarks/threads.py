@@ -2,7 +2,7 @@
 
     python benchmarks/threads.py
 
-It needs an otherwise idle machine. Each case runs in a process of its own, twice, taking turns.
+It needs an otherwise idle machine. Each case runs in a process of its own.
 """
 
 import os
@@ -68,9 +68,8 @@ if __name__ == "__main__" and sys.argv[1:]:
 elif __name__ == "__main__":
     from common import report
 
-    rounds = [[run(*case) for case in CASES.values()] for _ in range(2)]
     rows = []
-    for name, *times in zip(CASES, *rounds, strict=True):
-        training, drawing = map(min, zip(*times, strict=True))
+    for name, case in CASES.items():
+        training, drawing = run(*case)
         rows.append({"case": name, "training": training, "patch diffusion": drawing})
     report(rows, "milliseconds_per_step_by_process_settings")
