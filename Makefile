@@ -32,7 +32,7 @@ lab: setup
 
 bench: setup
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
-	for name in speed operations scale precision cost instahide; do \
+	for name in speed operations membership scale precision cost instahide; do \
 	    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/$$name.py || exit; \
 	done
 	$(BIN)/python benchmarks/threads.py

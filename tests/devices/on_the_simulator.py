@@ -1,5 +1,6 @@
 """The library's work on the simulated device. test_simulated_device.py runs this file."""
 
+import copy
 import re
 from collections import Counter
 from dataclasses import fields, is_dataclass, replace
@@ -23,6 +24,7 @@ from mi_lib.experiments.membership import Half, InferMembership
 from mi_lib.inversion import ATTACKS, BMI, PatchMI, Target, make_attack, vmi
 from mi_lib.inversion.guidance import with_colours_of
 from mi_lib.inversion.losses import Statistics
+from mi_lib.metrics.extractors import FrozenNetwork
 from mi_lib.models import Schedule, TrainClassifier, build_classifier
 from mi_lib.models.defences import TrainFolded, TrainPrivately, TrainSmoothed
 from mi_lib.models.lora import TrainLoRA
@@ -122,10 +124,21 @@ def test_training_runs_and_never_waits_for_the_device(job, waits):
     assert all(tensor.isfinite().all() for tensor in job.result().tensors.values()) and not waits
 
 
-@pytest.mark.parametrize("aligned", [False, True])
-def test_a_transformer_is_fine_tuned_and_drawn_in_stages(aligned, waits, monkeypatch):
+@pytest.fixture
+def no_downloads(monkeypatch):
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **kw: create(name, **kw))
+
+
+def test_a_frozen_judge_gives_the_cpus_features(no_downloads, monkeypatch):
+    network = FrozenNetwork("test_vit.r160_in1k", 32)
+    there = network(AUX[3]).features
+    monkeypatch.setenv("MI_LIB_DEVICE", "cpu")
+    np.testing.assert_allclose(there, network(AUX[3]).features, atol=0.02)  # which may take bf16
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+def test_a_transformer_is_fine_tuned_and_drawn_in_stages(aligned, waits, no_downloads):
     photos = Data("cifar10-2k", per_class=2)
     job = TrainLoRA(data=photos, architecture="timm/test_vit.r160_in1k", schedule=SCHEDULE, size=64)
     attack = replace(briefly(make_attack("patch-diffusion")), steps=6, aligned=aligned)
@@ -196,14 +209,16 @@ def test_an_audit_runs():
     model = Net()
     optimiser, images = torch.optim.Adam(model.parameters(), 0.01), to_tensor(train.images)
     for _ in range(40):
+        base = copy.deepcopy(model)
         optimiser.zero_grad()
         nn.functional.cross_entropy(model(images), torch.tensor(train.labels)).backward()
         optimiser.step()
     before = simulator.operations.total()
     report = mi_lib.audit(
         model.eval(), SHAPE, train=train, test=test, aux=AUX[1], per_class=8, evaluator_steps=8,
-        attack=briefly(make_attack("patch-diffusion")),
+        attack=briefly(make_attack("patch-diffusion")), base=base, show_records=True,
     )  # fmt: skip
+    assert report.summary["records"]["auc"] and len(report.exposed.rows) == len(train)
     assert DEVICE in report.summary["hardware"] and simulator.operations.total() > before
 
 
@@ -259,6 +274,6 @@ def test_cuda_and_mps_have_a_kernel_for_every_operation_above():
         return "dispatch:" not in entry or re.search(rf"\b({'|'.join(keys)})[,:]", entry)
 
     names = {operator.name().removeprefix("aten::") for operator in simulator.operations}
-    assert len(names) > 100 and not has_kernel("batch_norm_update_stats", "MPS")
     for backend in ("CUDA", "MPS"):
         assert not [name for name in names & set(entries) if not has_kernel(name, backend)], backend
+    assert len(names) > 100 and not has_kernel("batch_norm_update_stats", "MPS")
