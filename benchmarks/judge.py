@@ -22,7 +22,7 @@ from mi_lib.process_settings import keep_heap
 CASES = SHEETS | FEW_CLASSES
 LABELS = Path(__file__).with_name("judge_labels.json")
 REPORTED, OTHER_SEED = 1, 2
-REPEATED = ("clothing", "flowers", "faces", "pants-shoes", "0-1", "4-9")
+REPEATED = ("clothing", "flowers", "faces")
 
 
 @cache

@@ -35,6 +35,7 @@ from mi_lib.datasets.kinds import PHOTOGRAPHS
 from mi_lib.errors import MiLibError, require_count
 from mi_lib.metrics import Estimate, evaluate
 from mi_lib.metrics.scoring import ClassScore, mean_over_classes
+from mi_lib.models.aligned_denoiser import are_aligned
 
 KINDS = ("reconstructions", "held_out", "auxiliary", "noise")
 
@@ -171,6 +172,9 @@ def _assess(setup: Setup, attempt: Attempt, judge: Judge) -> Assessment:
         return assessment.withheld("The evaluator is too weak to rule a leak out.")
     if not suitability.passed:
         return assessment.withheld("The auxiliary images are of another kind than yours.")
+    if judge.pretrained and are_aligned(reference.fitting):
+        # It names half as many drawn faces as plain pixels do.
+        return assessment.withheld("A pretrained judge can miss aligned images, such as faces.")
     return assessment
 
 

@@ -43,6 +43,13 @@ def test_images_of_the_wrong_classes_are_no_leak_to_a_pretrained_judge(bench, pi
     assert bench.audit(wrong, **pixel_judge).verdict == "inconclusive"
 
 
+def test_a_pretrained_judge_clears_no_class_of_aligned_images(bench, pixel_judge, monkeypatch):
+    wrong = replace(bench.strangers, labels=(bench.strangers.labels + 1) % 10)
+    monkeypatch.setattr("mi_lib.auditing.assessment.are_aligned", lambda images: True)
+    classes = bench.audit(wrong, **pixel_judge).summary["classes"]
+    assert any("aligned images" in each["why"] for each in classes)
+
+
 def test_offline_the_small_judge_stands_in_and_claims_no_likeness(bench):
     report = bench.audit(kind="photographs")
     assert report.verdict == "class-leak" and judges.OFFLINE in report.summary["notes"]
