@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from mi_lib.inversion import invert
 
 __all__ = ["MiLibError", "audit", "invert"]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def __getattr__(name: str) -> Any:
