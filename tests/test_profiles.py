@@ -136,7 +136,8 @@ def kind(job):
 def paper_jobs():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Data, "missing", True)  # whatever data this machine has
-        jobs = [job for notebook in find_notebooks() for job in plan(notebook, start("paper"))]
+        offline = [path for path in find_notebooks() if path.name[:2] not in ("15", "16")]
+        jobs = [job for notebook in offline for job in plan(notebook, start("paper"))]
         return {kind(job): job for job in reversed(jobs)}
 
 

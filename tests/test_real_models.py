@@ -1,5 +1,6 @@
 """Patch diffusion on large photographs and on faces, and what scores it. Nothing is downloaded."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -12,16 +13,21 @@ from torch.nn import functional as F
 from mi_lib import MiLibError
 from mi_lib.datasets import Data, ImageSet, load
 from mi_lib.datasets.tensors import to_tensor
+from mi_lib.experiments import start
+from mi_lib.experiments.estimate import estimate_seconds
 from mi_lib.experiments.given_model import ImageNetModel
 from mi_lib.experiments.imagenet import JudgeOnImageNet, random_classes
 from mi_lib.experiments.jobs import Invert, NameByNearestMean
+from mi_lib.experiments.plan import plan
 from mi_lib.experiments.profiles.real_models import PEOPLE, REAL_MODELS, RESNET18
+from mi_lib.experiments.reproduce import find_notebooks
 from mi_lib.inversion import DeepInversion, PatchDiffusion, Target
 from mi_lib.inversion.attention import FixedAttention
 from mi_lib.inversion.guidance import with_colours_of
 from mi_lib.metrics.colour import colour_statistics
 from mi_lib.models.aligned_denoiser import AlignedDenoiser, are_aligned
 from mi_lib.models.denoiser import PatchPrior
+from mi_lib.store import describe
 
 BRIEF = PatchDiffusion(steps=10, prior=PatchPrior(steps=2, width=8))
 FACES = load("orl-faces-small")
@@ -152,6 +158,19 @@ def test_an_imagenet_model_is_attacked_and_judged(monkeypatch):
     (row,) = JudgeOnImageNet(job, (RESNET18,)).measure()
     assert job.load().labels.tolist() == [3, 999]
     assert (row["n"], row["judge"]) == (2, RESNET18.name) and row["acc1"] <= 0.5
+
+
+@pytest.mark.parametrize("profile", ["smoke", "quick"])
+def test_the_offline_profiles_plan_no_pretrained_network(profile):
+    jobs = [job for path in find_notebooks(["15", "16"]) for job in plan(path, start(profile))]
+    config = json.dumps(describe(jobs))
+    assert "PatchDiffusion" in config and "timm/" not in config and "dinov2" not in config
+
+
+def test_pricing_an_imagenet_attack_downloads_nothing(monkeypatch):
+    monkeypatch.delattr(ImageNetModel, "model")
+    monkeypatch.setattr(timm, "create_model", lambda name: tiny_cnn())
+    assert estimate_seconds(Invert(RESNET18, Data("dead-leaves"), BRIEF, 1, 0, (0, 1))) > 0
 
 
 def test_a_wrong_or_unreachable_model_is_named(monkeypatch):

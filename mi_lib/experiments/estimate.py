@@ -6,8 +6,10 @@ from functools import cache, lru_cache
 from statistics import median
 
 import numpy as np
+from torch import nn
 
 from mi_lib.datasets import Data, ImageSet, bundled_auxiliary
+from mi_lib.experiments.given_model import ImageNetModel
 from mi_lib.experiments.jobs import (
     MEMBERSHIP_IMAGES,
     Images,
@@ -101,9 +103,10 @@ def _attack(attack: Attack, victim: Victim, aux: Data, classes: int, per_class: 
 
 @lru_cache(maxsize=2)
 def _target(victim: Victim) -> Target:
-    model = (
-        victim._build(random_stream(0)) if isinstance(victim, TrainClassifier) else victim.model()
-    )
+    if isinstance(victim, TrainClassifier):
+        model: nn.Module = victim._build(random_stream(0))
+    else:
+        model = victim.untrained() if isinstance(victim, ImageNetModel) else victim.model()
     return Target(model, victim.input_shape, victim.mean, victim.std)
 
 

@@ -84,3 +84,9 @@ class ImageNetModel:
 
     def model(self) -> nn.Module:
         return pretrained_network(self.name.removeprefix(HUB))
+
+    def untrained(self) -> nn.Module:
+        """The same network with random weights, for timing."""
+        import timm
+
+        return timm.create_model(self.name.removeprefix(HUB)).eval()
