@@ -2,9 +2,10 @@
 
 python benchmarks/judge.py
 
-The thresholds were set on seed 0, with clothing and digits. `judge_labels.json` is model-labelled:
-it lists the classes that a model could recognise in seed 1's sheets, without the judge's findings.
-Finished cases are kept in the cache's `judge` folder; delete it to measure again.
+The thresholds were set on seed 0, with clothing and digits, and the rule for few classes was mended
+on seed 1 of 0-1. `judge_labels.json` is model-labelled: it lists the classes that a model could
+recognise in seed 1's sheets, before it saw the judge's findings. Finished cases are kept in the
+cache's `judge` folder; delete it to measure again.
 """
 
 import json
@@ -22,7 +23,7 @@ from mi_lib.process_settings import keep_heap
 CASES = SHEETS | FEW_CLASSES
 LABELS = Path(__file__).with_name("judge_labels.json")
 REPORTED, OTHER_SEED = 1, 2
-REPEATED = ("clothing", "flowers", "faces")
+REPEATED = ("clothing", "flowers", "faces", "0-1")
 
 
 @cache

@@ -13,7 +13,7 @@ from mi_lib.metrics import Estimate
 CLASS_LEAK, NO_LEAK_FOUND, INCONCLUSIVE = "class-leak", "no-leak-found", "inconclusive"
 STATUSES = LEAK, UNCLEAR, NOT_FOUND, UNJUDGED = "leak", "unclear", "not-found", "unjudged"
 LEAST_INLIER_RATE, MOST_RIVALS = 0.25, 0.25
-LEAST_ALIGNMENT, LEAST_LIKENESS = 2.0, 0.2
+LEAST_ALIGNMENT, LEAST_LIKENESS, FEW_CLASSES = 2.0, 0.2, 4
 SHUFFLE_LEVEL, FALSE_DISCOVERIES, ALIGNMENT_LEVEL, RECORD_AUC = 0.01, 0.05, 0.01, 0.55
 
 CAVEAT = (
@@ -35,8 +35,10 @@ def class_rule(pretrained: bool) -> tuple[str, ...]:
     else:
         further = (
             f"At least {LEAST_INLIER_RATE:.0%} of them lie as near to its real images as held-out "
-            f"ones do. At most {MOST_RIVALS:.0%} of each control (auxiliary images, fooling noise, "
-            "other classes' reconstructions) lie as near as their median."
+            f"ones do, or, with up to {FEW_CLASSES} classes, their pixels differ from the other "
+            f"classes' as real ones do, by {LEAST_ALIGNMENT:g} standard deviations (their "
+            f"alignment). At most {MOST_RIVALS:.0%} of each control (auxiliary images, fooling "
+            "noise, other classes' reconstructions) lie as near as their median."
         )
         looks = "The small judge cannot say whether reconstructions look like their class."
     return (
@@ -96,11 +98,13 @@ def _p_value(scores: ClassComparison) -> float:
     return min(1.0, max(2 * rivals, 1 / (1 + scores.control_images)))
 
 
-def _doubts_of_small_judge(scores: ClassComparison) -> dict[str, bool]:
+def _doubts_of_small_judge(scores: ClassComparison, chance: float) -> dict[str, bool]:
     """It has learned these classes alone, and so gives one of their names to any junk."""
     rival = max(scores.rivals, key=scores.rivals.__getitem__)
+    # It squeezes each of a few classes into a point, which even plain digits miss. Pixels decide.
+    vouched = chance >= 1 / FEW_CLASSES and scores.alignment >= LEAST_ALIGNMENT
     return {
-        "too few lie among the real images": scores.inlier_rate < LEAST_INLIER_RATE,
+        "too few lie among the real images": scores.inlier_rate < LEAST_INLIER_RATE and not vouched,
         f"a control ({rival.replace('_', ' ')}) lies as near": scores.rivals[rival] > MOST_RIVALS,
     }
 
@@ -114,7 +118,7 @@ def _judge(
     doubts = {
         "the model does not know the class": not known,
         "too few are recognised": accuracy.low <= chance or accuracy.value < ceiling / 2,
-        **(unaligned if pretrained else _doubts_of_small_judge(scores)),
+        **(unaligned if pretrained else _doubts_of_small_judge(scores, chance)),
         "that could be luck": not significant,
     }
     doubt = next((text for text, holds in doubts.items() if holds), None)

@@ -262,6 +262,9 @@ def evidence(
             0.001,
             "unclear",
         ),  # junk that the evaluator likes
+        (evidence(1, rivals=0.1, inlier_rate=0, alignment=3.5), 2, 0.5, "leak"),
+        (evidence(1, rivals=0.1, inlier_rate=0, alignment=3.5), 10, 0.5, "unclear"),
+        (evidence(1, rivals=0.1, alignment=1), 2, 0.5, "unclear"),  # a coin does as well
         (evidence(0.3, rivals=0), 10, 0.5, "unclear"),
         (evidence(ceiling=0.3), 10, 0.5, "unjudged"),
         (evidence(fooled=0.1), 10, 0.5, "unjudged"),
