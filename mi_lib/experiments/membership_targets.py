@@ -63,7 +63,6 @@ def _pretrained(size: int) -> MembershipTargets:
         "ResNet-18, SGD, no crops": replace(clothing, schedule=sgd),
         "MobileNetV3 (depthwise)": _at_rate(mobilenet, 1e-3),
         "ViT-tiny, merged LoRA": TrainLoRA(**vars(lora)),
-        "ResNet-18, frozen but for its head": _at_rate(replace(clothing, frozen=True), 3e-3),
     }
     return MembershipTargets(resnet, others, variants, seeds=3)
 

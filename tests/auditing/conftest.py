@@ -7,9 +7,11 @@ from torch import nn
 from torch.nn import functional as F
 
 import mi_lib
+from mi_lib.auditing import judges
 from mi_lib.datasets import ImageSet, load
 from mi_lib.datasets.tensors import to_tensor
 from mi_lib.inversion import Attack
+from mi_lib.metrics.extractors import Extraction, FrozenNetwork
 
 SIDE = 14
 
@@ -78,3 +80,15 @@ def bench():
 def leak(bench):
     """The report of an attack that draws real digits, which the model never saw."""
     return bench.audit(only=None)
+
+
+@pytest.fixture
+def pixel_judge(monkeypatch):
+    """Pixels in the place of a pretrained network's features, which tests may not download."""
+
+    def pixels(self, images, checkpoint=None):
+        return Extraction(images.images.reshape(len(images), -1) + 1.0, None)
+
+    monkeypatch.setattr(judges, "load_backbone", lambda name, side: None)
+    monkeypatch.setattr(FrozenNetwork, "__call__", pixels)
+    return {"judge": "dinov2"}

@@ -9,20 +9,7 @@ from mi_lib.auditing import judges
 from mi_lib.auditing.request import Request
 from mi_lib.auditing.scores import Evaluations, alignment
 from mi_lib.datasets import ImageSet
-from mi_lib.metrics.extractors import Extraction, FrozenNetwork
 from mi_lib.metrics.scoring import Evaluation
-
-
-@pytest.fixture
-def pixel_judge(monkeypatch):
-    """Pixels in the place of a pretrained network's features, which tests may not download."""
-
-    def pixels(self, images, checkpoint=None):
-        return Extraction(images.images.reshape(len(images), -1) + 1.0, None)
-
-    monkeypatch.setattr(judges, "load_backbone", lambda name, side: None)
-    monkeypatch.setattr(FrozenNetwork, "__call__", pixels)
-    return {"judge": "dinov2"}
 
 
 def test_telling_a_class_and_looking_like_it_are_two_findings(bench, pixel_judge):
@@ -41,13 +28,6 @@ def test_telling_a_class_and_looking_like_it_are_two_findings(bench, pixel_judge
 def test_images_of_the_wrong_classes_are_no_leak_to_a_pretrained_judge(bench, pixel_judge):
     wrong = replace(bench.strangers, labels=(bench.strangers.labels + 1) % 10)
     assert bench.audit(wrong, **pixel_judge).verdict == "inconclusive"
-
-
-def test_a_pretrained_judge_clears_no_class_of_aligned_images(bench, pixel_judge, monkeypatch):
-    wrong = replace(bench.strangers, labels=(bench.strangers.labels + 1) % 10)
-    monkeypatch.setattr("mi_lib.auditing.assessment.are_aligned", lambda images: True)
-    classes = bench.audit(wrong, **pixel_judge).summary["classes"]
-    assert any("aligned images" in each["why"] for each in classes)
 
 
 def test_offline_the_small_judge_stands_in_and_claims_no_likeness(bench):

@@ -367,9 +367,9 @@ def test_the_auxiliary_set_suits_the_users_images_or_their_word(bench, tmp_path,
     ink = load("mnist-12k").first_per_class(10).resized(SIDE, SIDE)
     ink = replace(ink, images=255 - ink.images)
     for images, kind, name in [
-        (grey.first_per_class(10), None, "cifar10-2k-grey"),
+        (grey.first_per_class(10), None, "dead-leaves-grey"),
         (ink, None, "hangul-fonts-on-white"),
-        (ink, "photographs", "cifar10-2k-grey"),
+        (ink, "photographs", "dead-leaves-grey"),
     ]:
         model = memorise(to_tensor(images.images), torch.tensor(images.labels))
         setup = prepare(model, (1, SIDE, SIDE), train=images, kind=kind)

@@ -124,6 +124,14 @@ def test_an_unfit_evaluator_or_auxiliary_set_leaves_classes_unjudged(
     assert any(unfit in entry["why"] for entry in report.summary["classes"])
 
 
+def test_a_pretrained_judge_clears_no_class_of_faces(bench, decoy, pixel_judge, monkeypatch):
+    attack = bench.replay(source=decoy["drawn"])
+    monkeypatch.setattr(attempt, "DEFAULT_ATTACK", attack)
+    assert having(bench.audit(**decoy, **pixel_judge, attack=attack), "not-found")
+    monkeypatch.setattr("mi_lib.auditing.assessment.are_aligned", lambda images: True)
+    assert not having(bench.audit(**decoy, **pixel_judge, attack=attack), "not-found")
+
+
 def test_the_stages_give_what_the_one_call_gives(bench, leak):
     setup = auditing.prepare(bench.model, (1, 14, 14), train=bench.train, test=bench.test)
     aux = auditing.load_auxiliary(setup, bench.aux)
