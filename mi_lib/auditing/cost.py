@@ -1,7 +1,9 @@
 """What an audit will take on this device, from a few real steps of each stage."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -40,6 +42,13 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
+def _seconds_an_image(network: Callable[[ImageSet], object], images: ImageSet) -> float:
+    network(images)  # the first call also prepares the kernels
+    clock = Stopwatch()
+    network(images)
+    return clock.projected_seconds / len(images)
+
+
 class Pricing:
     """Adds up the stages that it is told of."""
 
@@ -50,9 +59,7 @@ class Pricing:
         self._pass = 0.0
         if request.glance:
             self._few = request.glance.select(np.resize(np.arange(len(request.glance)), FEW))
-            clock = Stopwatch()
-            model_logits(request.unchanged, self._few)
-            self._pass = clock.projected_seconds / FEW
+            self._pass = _seconds_an_image(partial(model_logits, request.unchanged), self._few)
             given = request.transform or any(each.output for each in request.opened.values())
             passes = SEARCH_PASSES_WITH_TRANSFORM if given else SEARCH_PASSES
             self._seconds["reading the images"] = self._pass * (passes + sum(self._sides))
@@ -82,10 +89,9 @@ class Pricing:
             return
         labels, clock = next(iter(request.labels.values())), Stopwatch()
         if network:
-            network(self._few)
             real = min(len(labels), MEAN_IMAGES * len(request.classes))
             images = 2 * real + MOST_AUXILIARY[True] + 400
-            self._seconds["judging"] = clock.projected_seconds / FEW * images
+            self._seconds["judging"] = _seconds_an_image(network, self._few) * images
         else:
             kind, count = request.likely_kind, min(len(labels), MOST_FITTED)
             steps = steps or evaluator_steps(count, len(set(labels)), kind)

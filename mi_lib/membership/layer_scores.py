@@ -80,7 +80,9 @@ class LayerReader(Settings):
         curvatures, rows = self.curvatures(case), case.batches()[0]
         if not curvatures:
             return lambda _: 0.0
-        tracer, clock = _Tracer(case, list(curvatures), self.views), Stopwatch()
+        tracer = _Tracer(case, list(curvatures), self.views)
+        list(tracer(rows))  # the first batch also builds each view's model
+        clock = Stopwatch()
         traces = list(tracer(rows))
         tracing = clock.projected_seconds / len(rows)
         _add(curvatures, traces)
