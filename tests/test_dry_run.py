@@ -17,7 +17,7 @@ SMOKE = SUITES["smoke"].handwriting["digits"]
 
 
 def test_a_dry_run_lists_jobs_and_missing_data_and_writes_nothing(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(estimate, "_image", lambda job: 1.0)
+    monkeypatch.setattr(estimate, "_image", lambda job, whole=False: 1.0)
     monkeypatch.setattr(estimate, "_attack", lambda *what: 1.0)
     for prior in (TrainDCGAN, TrainDenoiser):
         monkeypatch.setattr(prior, "compute", lambda job, checkpoint: None)

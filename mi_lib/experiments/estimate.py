@@ -54,7 +54,7 @@ def estimate_seconds(job: Job) -> float:
             sides = job.target.data, job.non_members
             candidates = sum(min(MEMBERSHIP_IMAGES, side.outline.images) for side in sides)
             passes = CANDIDATE + 2 / 3 * job.references  # two forward passes a reference
-            return passes * candidates * _image(replace(job.target, frozen=False))
+            return passes * candidates * _image(job.target, whole=True)
         case PretrainedFeatures():
             return FEATURE_IMAGE.get(job.network, 1) * _count(job.images) * _image(YARDSTICK)
         case TrainDCGAN() | TrainDenoiser():
@@ -83,15 +83,15 @@ def _count(images: Images) -> int:
 
 
 @cache
-def _image(job: TrainClassifier) -> float:
-    """The seconds of training for each image."""
+def _image(job: TrainClassifier, whole: bool = False) -> float:
+    """The seconds of training for each image; of the `whole` network, though the job freezes it."""
     most = CPU_BATCH if default_device().type == "cpu" else math.inf
     batch, (channels, *size) = int(min(most, job.schedule.batch_size)), job.input_shape
     pixels = np.random.default_rng(0).integers(256, size=(batch, *size, channels), dtype=np.uint8)
     noise = ImageSet("noise", pixels, np.zeros(batch, int))
     schedule = replace(job.schedule, epochs=4, batch_size=batch, learning_rate=0)
     model = job._build(random_stream(0))
-    model.features.requires_grad_(not job.frozen)
+    model.features.requires_grad_(whole or not job.frozen)
     fit(model, noise, schedule, random_stream(0), stopwatch := Stopwatch())
     return median(stopwatch.laps) / batch
 
