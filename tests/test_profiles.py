@@ -11,6 +11,7 @@ from mi_lib.datasets import CATALOG, Data, ImageSet, load
 from mi_lib.experiments import PROFILE_NAMES, start
 from mi_lib.experiments.estimate import planned_passes
 from mi_lib.experiments.jobs import Invert
+from mi_lib.experiments.membership import Half
 from mi_lib.experiments.plan import definitions, plan
 from mi_lib.experiments.profiles import SUITES
 from mi_lib.experiments.provenance import record
@@ -144,6 +145,7 @@ def paper_jobs():
 def one_step(config, folder):
     """The paper's networks and losses, on noise, for one step with a batch of 2."""
     if isinstance(config, Data):
+        config = replace(config, count=2) if isinstance(config, Half) else config
         return replace(config, name=str(folder / str(CATALOG[config.name].outline.channels)))
     if not is_dataclass(config):
         return config
@@ -163,7 +165,9 @@ def write_noise(folder, count):
 @pytest.mark.parametrize("job", paper_jobs().values(), ids=kind)
 def test_a_paper_job_of_each_kind_takes_a_step(job, tmp_path, monkeypatch):
     job = one_step(job, tmp_path)
-    judges = type(job).__name__ in ("Score", "PretrainedFeatures", "MembershipInference")
+    judges = type(job).__name__ in ("Score", "PretrainedFeatures") or "Membership" in kind(job)
+    create, offline = timm.create_model, {"pretrained": False}
+    monkeypatch.setattr(timm, "create_model", lambda *a, **k: create(*a, **k | offline))
     write_noise(tmp_path, 6 if judges else 2)  # scores need neighbours, and non-members
     if isinstance(job, Invert):
         target = Target(job.target._build(None), job.target.input_shape, fast=False)

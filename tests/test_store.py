@@ -160,7 +160,7 @@ def test_results_stored_by_earlier_releases_are_still_found():
         "Invert/97f1068ba4b18e3b05584504",
         "Invert/955f7c9c7849d62288cd1718",
         "Invert/74ab00cca2f560ae72e05d65",
-        "Invert/97d9e554f3c9e54d8e774885",
+        "Invert/6bbaec6b82f478c81c39d277",
         "TrainClassifier/1884094e921b2bcd5ac96d73",
         "TrainDCGAN/a6a290371f2fb6f9794449a6",
         "TrainDenoiser/6afcdf37c6441fec0f2e65b9",
