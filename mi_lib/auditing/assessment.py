@@ -173,7 +173,7 @@ def _assess(setup: Setup, attempt: Attempt, judge: Judge) -> Assessment:
     if not suitability.passed:
         return assessment.withheld("The auxiliary images are of another kind than yours.")
     if judge.pretrained and are_aligned(reference.fitting):
-        # It names half as many drawn faces as plain pixels do.
+        # It names fewer drawn faces than plain pixels do.
         return assessment.withheld("A pretrained judge can miss aligned images, such as faces.")
     return assessment
 
