@@ -51,7 +51,6 @@ def _pretrained(size: int) -> MembershipTargets:
         data=Half("flowers"), architecture="timm/resnet18.tv_in1k", schedule=ADAMW, size=size
     )
     clothing, small = replace(resnet, data=Half("clothing", count=600)), size * 2 // 3
-    sgd = Schedule(epochs=3, learning_rate=0.01, batch_size=32)
     lora = _at_rate(replace(clothing, architecture=VIT, size=small // 16 * 16), 2e-3)
     mobilenet = replace(clothing, architecture="timm/mobilenetv3_small_100.lamb_in1k")
     scratch = classifier(Half("cifar10"), "resnet18", 0.25, 15)
@@ -60,7 +59,6 @@ def _pretrained(size: int) -> MembershipTargets:
         "from scratch": replace(scratch, schedule=Schedule(epochs=15, crop_and_flip=True)),
     }
     variants = {
-        "ResNet-18, SGD, no crops": replace(clothing, schedule=sgd),
         "MobileNetV3 (depthwise)": _at_rate(mobilenet, 1e-3),
         "ViT-tiny, merged LoRA": TrainLoRA(**vars(lora)),
     }
