@@ -70,7 +70,7 @@ def conclude(
         "parts": [only] if only else PARTS,
         "accuracy": _accuracy(setup),
         "probes": [*setup.checks, *warnings],
-        "rule": class_rule(assessment.evaluator["pretrained"] if assessment else False),
+        "rule": class_rule(bool(assessment and assessment.evaluator["pretrained"])),
         "record_rule": RECORD_RULE,
         "caveat": CAVEAT,
         "notes": [note for stage in noted if stage for note in stage.notes],

@@ -34,20 +34,18 @@ class Backbone(nn.Module):
         if not timm.is_model(name):
             raise MiLibError(f"timm has no model called {name!r}.")
         try:
-            sized: dict[str, Any] = (
-                {"img_size": size} if timm.get_pretrained_cfg(name).fixed_input_size else {}
-            )
-            self.network: Any = timm.create_model(
-                name, pretrained=pretrained, num_classes=0, **sized
-            )
+            config: Any = timm.get_pretrained_cfg(name)
+            sized: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
+            network: Any = timm.create_model(name, pretrained=pretrained, num_classes=0, **sized)
         except Exception as error:
             raise MiLibError(
                 f"Could not get {HUB}{name} from huggingface.co ({type(error).__name__}). Check "
                 "the name and connect once, or copy a Hugging Face cache that holds it to HF_HOME."
             ) from error
-        self.width: int = self.network.head_hidden_size
+        self.network: nn.Module = network
+        self.width: int = network.head_hidden_size
         mean, std = (
-            torch.tensor(self.network.pretrained_cfg[key]).view(-1, 1, 1) for key in ("mean", "std")
+            torch.tensor(network.pretrained_cfg[key]).view(-1, 1, 1) for key in ("mean", "std")
         )
         self.register_buffer("gain", 0.5 / std, persistent=False)
         self.register_buffer("offset", (0.5 - mean) / std, persistent=False)
