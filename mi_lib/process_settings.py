@@ -17,7 +17,7 @@ KEEP_HEAP = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_ARENA_MAX": "1",
 }
-WATCH_SECONDS = 0.25
+WATCH_SECONDS, LOOKS = 0.25, 6  # a moment's load must not slow a long run
 
 
 def keep_heap() -> None:
@@ -47,9 +47,12 @@ def threads_for_idle_cores() -> dict[str, str]:
     """
     if "OMP_NUM_THREADS" in os.environ:
         return {}
-    loads = psutil.cpu_percent(WATCH_SECONDS, percpu=True)
-    if hasattr(os, "sched_getaffinity"):
-        loads = [load for core, load in enumerate(loads) if core in os.sched_getaffinity(0)]
-    idle = max(1, round(len(loads) - sum(loads) / 100))
-    usual = min(len(loads), psutil.cpu_count(logical=False) or len(loads))
-    return {"OMP_NUM_THREADS": str(idle)} if idle < usual else {}
+    most = 1
+    for _ in range(LOOKS):
+        loads = psutil.cpu_percent(WATCH_SECONDS, percpu=True)
+        if hasattr(os, "sched_getaffinity"):
+            loads = [load for core, load in enumerate(loads) if core in os.sched_getaffinity(0)]
+        most = max(most, round(len(loads) - sum(loads) / 100))
+        if most >= min(len(loads), psutil.cpu_count(logical=False) or len(loads)):
+            return {}
+    return {"OMP_NUM_THREADS": str(most)}

@@ -98,6 +98,15 @@ def test_threads_are_limited_to_idle_cores_unless_the_user_chose(loads, threads,
     assert process_settings.threads_for_idle_cores() == {}
 
 
+def test_a_moments_load_does_not_limit_the_threads(monkeypatch):
+    looks = iter([[100, 100], [100, 0], [4, 0]])
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("psutil.cpu_percent", lambda *_, **__: next(looks))
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 2)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
+    assert process_settings.threads_for_idle_cores() == {}
+
+
 @pytest.mark.parametrize(("shell", "taken"), [(SimpleNamespace(kernel=True), [1]), (None, [])])
 def test_a_kernel_beside_other_work_takes_fewer_threads_and_a_script_is_left_alone(
     shell, taken, monkeypatch
