@@ -119,6 +119,7 @@ def test_a_manifest_may_hold_its_splits_and_numbers_with_decimals(three_pictures
         (b"path,label\nimg/a.png,dog\nimg/a.png,cat\n", "Line 3 .* second label"),
         (b"path,age,sex\nimg/a.png,3,f\n", "Head the right one 'label'"),
         (b"img/a.png,dog\nimg/\xc3\xa9.png,Dog\n", "Line 2 .* 'Dog', and others 'dog'"),
+        (b"img/a.png,dog\nimg/\xc3\xa9.png,dog.\n", "Line 2 .* 'dog.', and others 'dog'"),
         (b"id,label\n1,dog\n", "names no pictures"),
         ("path,label\nimg/a.png,dog\n".encode("utf-16"), "UTF-8"),
     ],

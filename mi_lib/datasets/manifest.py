@@ -64,7 +64,7 @@ def read_manifest(manifest: Path) -> list[Entry]:
         label = None if labels is None else _tidy(row[labels])
         if (
             label
-            and (other := spellings.setdefault(label.casefold(), label)) != label
+            and (other := spellings.setdefault(label.casefold().rstrip("."), label)) != label
             and len(label) > 1
         ):
             raise MiLibError(f"{where} has the label {label!r}, and others {other!r}. Choose one.")
