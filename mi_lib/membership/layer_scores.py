@@ -107,18 +107,19 @@ class LayerReader(Settings):
         if not layers:
             return LayerScores(np.zeros((*shape, 0)), np.zeros((*shape, 0)), np.zeros(shape), sizes)
         tracer, batches = _Tracer(case, layers, self.views), case.batches()
-        kept, room = [], KEPT_BYTES
+        kept = {}
         sampled = batches[: -(-CURVATURE_IMAGES // len(batches[0]))]
-        for rows in progress(sampled, "membership: curvature"):
+        for index, rows in enumerate(progress(sampled, "membership: curvature")):
             traces = list(tracer(rows))
             _add(curvatures, traces)
-            room -= sum(a.nbytes + delta.nbytes for _, signals in traces for a, delta in signals)
-            kept += [traces] if room > 0 else []
+            size = sum(a.nbytes + delta.nbytes for _, signals in traces for a, delta in signals)
+            if size * len(sampled) < KEPT_BYTES:  # a part would save little time for its memory
+                kept[index] = traces
         directions = [curvature.solve() for curvature in curvatures.values()]
 
         found = []
-        for rows in progress(batches, "membership: scores"):
-            traces = kept.pop(0) if kept else list(tracer(rows))
+        for index, rows in enumerate(progress(batches, "membership: scores")):
+            traces = kept.pop(index, None) or list(tracer(rows))
             found.append(torch.stack([_read_off(layers, directions, *t) for t in traces], dim=1))
         table = torch.cat(found).cpu().double().nan_to_num(0, 0, 0).numpy()
         table = table[np.argsort(np.concatenate(batches))]

@@ -13,6 +13,7 @@ from mi_lib.datasets.pictures import Pictures
 from mi_lib.inversion import Target
 
 BATCH, TRIALS = 48, 50
+BATCH_PIXELS, SMALLEST_BATCH = 2**20, 20  # large pictures give each channel many more values
 
 
 class StatisticsFit:
@@ -22,7 +23,8 @@ class StatisticsFit:
     """
 
     def __init__(self, model: Target, sample: Pictures, like: Pipeline) -> None:
-        pictures = map(sample.open, range(min(BATCH, len(sample))))
+        count = np.clip(BATCH_PIXELS // np.prod(like.shape[1:]), SMALLEST_BATCH, BATCH)
+        pictures = map(sample.open, range(min(count, len(sample))))
         self._model, self._pixels = model, np.stack([like.pixels(p, sample) for p in pictures])
 
     @torch.no_grad()
