@@ -87,6 +87,20 @@ def test_the_committed_rows_are_those_that_the_notebooks_define(name, monkeypatc
     assert set(table.profile) == {"standard"}
 
 
+def test_the_committed_membership_rows_are_those_that_notebook_14_defines(monkeypatch):
+    monkeypatch.setattr(Data, "missing", True)
+    cells = definitions(find_notebooks(["14"])[0], start("standard"))
+    tables = {"membership": {"fine-tuned": cells["by_weights"]}}
+    for name, settings in (tables | {"membership_models": cells["settings"]}).items():
+        rows = standard(name).query("attack.str.startswith('calibrated')")
+        measured = zip(rows.setting, rows.target, rows.seed, strict=True)
+        assert list(measured) == [
+            (setting, job.target.name, job.target.seed)
+            for setting, jobs in settings.items()
+            for job in jobs
+        ]
+
+
 def test_seeds_of_one_row_get_their_spread():
     table = measure(
         [Row(SMOKE.seeded(seed), "bmi") for seed in range(3)] + [Row(SMOKE, "auxiliary")]
