@@ -72,6 +72,25 @@ def test_the_default_costs_at_most_35_passes_at_224():
     assert PatchDiffusion().passes_an_image(target, load("dead-leaves")) <= 35
 
 
+def test_small_photographs_keep_part_of_each_levels_noise(monkeypatch):
+    class Blank(nn.Module):
+        """It takes all of its input for noise, so the next level's must correlate with that."""
+
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("mean", torch.zeros(()))
+
+        def forward(self, noisy, sigma):
+            seen.append(noisy.detach().flatten())
+            return 0 * noisy
+
+    seen, target, aux = [], Target(tiny_cnn(), (3, 32, 32)), load("dead-leaves")
+    monkeypatch.setattr(PatchDiffusion, "_denoiser", lambda *_: Blank())
+    replace(BRIEF, guidance=0)(target, aux, per_class=1)
+    (stage,) = BRIEF.stages(target, aux)
+    assert np.corrcoef(*seen[-3:-1])[0, 1] == pytest.approx(stage.kept_noise, abs=0.05)
+
+
 def test_a_denoiser_cannot_tint_the_canvas():
     clean = torch.full((1, 3, 64, 64), 0.2)
     tinted = clean + torch.tensor([0.0, 0.0, 0.5]).view(3, 1, 1)

@@ -38,6 +38,7 @@ ATTACKS = [
     PatchDiffusion(steps=3, batch_size=10, prior=PatchPrior(steps=3, width=4)),
 ]
 JOBS = {a.name: Invert(TRAINING, Data("mnist-12k", "test", 1), a, 2, seed=0) for a in ATTACKS}
+JOBS["on photographs"] = replace(JOBS["patch-diffusion"], aux=Data("cifar10-2k-grey", per_class=1))
 
 
 @dataclass(frozen=True)

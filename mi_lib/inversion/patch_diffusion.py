@@ -76,12 +76,12 @@ class PatchDiffusion(Attack):
             Statistics(kind.statistics_weight * self.statistics_weight),
         ]
 
-    def objective(self, scene: Scene, sigma: float = 0.0) -> Objective:
-        """At one noise level."""
+    def objective(self, scene: Scene, sigma: float = 0.0, statistics: float = 1.0) -> Objective:
+        """At one noise level. `statistics` multiplies the weight of such terms."""
         terms, photographs = [], scene.aux.background is None
         for term in self.loss_terms(photographs):
             if term.needs_statistics:  # blurred early images cannot match them, so they fade in
-                term = replace(term, weight=term.weight / (1 + sigma**2))
+                term = replace(term, weight=statistics * term.weight / (1 + sigma**2))
             elif isinstance(term, Identity) and not (photographs or scene.target.has_statistics):
                 term = replace(term, logit_weight=0.0)  # unchecked, it draws caricatures
             terms.append(term)
@@ -133,6 +133,7 @@ class PatchDiffusion(Attack):
         labels = self.objective(scene).with_fillers(labels, rng, self.batch_size)
         canvases = [torch.zeros(len(labels), channels, *s.canvas, device=device) for s in stages]
         velocities = [torch.zeros_like(canvas) for canvas in canvases]
+        removed = torch.zeros_like(canvases[-1])  # the noise that the last level took away, over σ
         canvases[0] += denoiser.get_buffer("mean")
         levels = [
             (index, float(sigma))
@@ -140,15 +141,22 @@ class PatchDiffusion(Attack):
             for sigma in np.geomspace(*stage.sigmas, stage.levels(self.steps))
         ]
 
-        def denoise(clean: Tensor, sigma: float, spread: float) -> Tensor:
-            denoised = denoiser(clean + spread * normal_noise(clean.shape, rng, device), sigma)
+        def denoise(clean: Tensor, sigma: float, spread: float, kept: float) -> Tensor:
+            noise = normal_noise(clean.shape, rng, device)
+            if kept:  # as in DDIM (Song et al., 2021)
+                noise = kept * removed + math.sqrt(1 - kept**2) * noise
+            denoised = denoiser(noisy := clean + spread * noise, sigma)
             if isinstance(denoiser, AlignedDenoiser):
-                return denoiser.with_build_of(clean, denoised, sigma)
-            return with_colours_of(clean, denoised, sigma) if kind is PHOTOGRAPHS else denoised
+                denoised = denoiser.with_build_of(clean, denoised, sigma)
+            elif kind is PHOTOGRAPHS:
+                denoised = with_colours_of(clean, denoised, sigma)
+            if kept:
+                removed.copy_((noisy - denoised.clamp(-1, 1)).detach() / sigma)
+            return denoised
 
         # Networks with BatchNorm seldom attend, and the mode would slow each of their operations.
         may_attend = kind is PHOTOGRAPHS and not scene.target.has_statistics
-        state = *canvases, *velocities, rng
+        state = *canvases, *velocities, removed, rng
         for step in scene.checkpoint.steps(len(levels), "noise levels", *state):
             index, sigma = levels[step]
             stage, clean, velocity = stages[index], canvases[index], velocities[index]
@@ -156,10 +164,12 @@ class PatchDiffusion(Attack):
                 clean.copy_(F.interpolate(canvases[index - 1], stage.canvas, mode="bicubic"))
             through = self.through_denoiser and stage.through_denoiser
             start = clean.clone().requires_grad_(through)
-            denoised = denoise(start, sigma, kind.noise * self.noise * sigma).requires_grad_()
+            spread = kind.noise * stage.noise * self.noise * sigma
+            denoised = denoise(start, sigma, spread, stage.kept_noise).requires_grad_()
             shown = self._shown(denoised, stage, rng)
             with FixedAttention() if may_attend else nullcontext():
-                loss = self.objective(scene, sigma)(shown, labels, rng, count)
+                objective = self.objective(scene, sigma, stage.statistics_weight)
+                loss = objective(shown, labels, rng, count)
             require_finite(loss, "Patch diffusion's loss", "Check the model's mean and std")
             (gradient,) = torch.autograd.grad(loss, start if through else denoised)
             denoised = denoised.detach()
@@ -172,7 +182,8 @@ class PatchDiffusion(Attack):
             clean.copy_(denoised.clamp(-1, 1) + sigma * pull)
             yield _resized(denoised[:count], size)
         sigma = levels[-1][1]
-        yield _resized(denoise(canvases[-1], sigma, sigma), size)[:count].clamp(-1, 1)
+        finished = denoise(canvases[-1], sigma, sigma, stages[-1].kept_noise)
+        yield _resized(finished, size)[:count].clamp(-1, 1)
 
     def _denoiser(self, aux: ImageSet, shape: tuple[int, int, int]) -> nn.Module:
         if self.kind(aux) is ALIGNED:

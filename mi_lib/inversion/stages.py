@@ -28,7 +28,11 @@ class Stage(NamedTuple):
     view: Warp | None = None  # if given, the target sees the canvas only through it
     centring: float = 0.0  # how fast the push fades towards the edges, to which objects drift
     through_denoiser: bool = True
-    guidance: float = 1.0  # multiplies the setting
+    kept_noise: float = 0.0  # in a last stage: how much of one level's noise the next one keeps
+    # These multiply the settings of the same names.
+    guidance: float = 1.0
+    noise: float = 1.0
+    statistics_weight: float = 1.0
 
     def levels(self, steps: int) -> int:
         return max(1, round(self.share * steps))
@@ -50,7 +54,9 @@ def photograph_stages(target: Target) -> list[Stage]:
         return smaller if target.takes(*smaller) else size
 
     if side < 2 * SIDE:
-        return [Stage(size, size, (1.5, 0.04), 1.5, CLOSE_VIEW, guidance=0.6)]
+        # Wholly fresh noise at each of so many levels would sharpen edges into stripes.
+        whole = Stage(size, size, (1.5, 0.02), 1.5, CLOSE_VIEW, kept_noise=0.75)
+        return [whole._replace(guidance=0.7, noise=1.75, statistics_weight=15)]
     half, quarter = _scaled(size, 1 / 2), _scaled(size, 1 / 4)
     if side < 5 * SIDE:
         return [
