@@ -20,8 +20,7 @@ from mi_lib.inversion import BMI, Attack, PatchDiffusion, make_attack
 from mi_lib.store import Result
 
 DEFAULT_ATTACK = PatchDiffusion()
-FOOLING_NOISE = BMI(steps=40, learning_rate=0.05)
-NOISE_PIXELS = 64**2  # past it, fewer images of noise are drawn
+NOISE_PIXELS = 64**2  # past it, fewer images of noise are drawn, and fewer at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +64,11 @@ def images_a_class(per_class: int | None, classes: int, shape: Shape) -> tuple[i
     return per_class, int(np.clip(noisy, LEAST, per_class))
 
 
+def fooling_noise(shape: Shape) -> BMI:
+    batch_size = np.clip(BMI.batch_size * NOISE_PIXELS // (shape[1] * shape[2]), 2, BMI.batch_size)
+    return BMI(steps=40, learning_rate=0.05, batch_size=int(batch_size))
+
+
 @torch.inference_mode(False)
 @torch.enable_grad()
 def run_attack(
@@ -93,7 +97,8 @@ def run_attack(
 
     reconstructions, passes = draw(attack, per_class)
     # Pixel noise is no leak, so an attack that makes it is its own control.
-    noise = reconstructions if type(attack) is BMI else draw(FOOLING_NOISE, noisy)[0]
+    fooling = fooling_noise(setup.target.input_shape)
+    noise = reconstructions if type(attack) is BMI else draw(fooling, noisy)[0]
     answers, noise_answers = (
         answers_to(setup.exact, images) for images in (reconstructions, noise)
     )

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from mi_lib.auditing.attempt import FOOLING_NOISE, images_a_class
+from mi_lib.auditing.attempt import fooling_noise, images_a_class
 from mi_lib.auditing.base_weights import Base
 from mi_lib.auditing.judges import BATCH_SIZE, MEAN_IMAGES, Evaluator, evaluator_steps
 from mi_lib.auditing.records import HEADLINE, MOST_A_SIDE
@@ -78,7 +78,7 @@ class Pricing:
         counts = images_a_class(per_class, classes, self._shape)
         self._seconds[f"drawing {counts[0] * classes:,} images of {classes} classes"] = sum(
             attack_seconds(method, target, few, classes, count)
-            for method, count in zip((attack, FOOLING_NOISE), counts, strict=True)
+            for method, count in zip((attack, fooling_noise(self._shape)), counts, strict=True)
         )
 
     @torch.inference_mode(False)
