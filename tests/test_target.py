@@ -14,6 +14,7 @@ from mi_lib import MiLibError
 from mi_lib.inversion import Target
 from mi_lib.inversion.linear_layers import ConvolvedLinear
 from mi_lib.inversion.thin_convolution import ThinConv2d, speed_up_thin_convolutions
+from mi_lib.inversion.winograd import WinogradConv2d
 from mi_lib.models import build_classifier
 
 SHAPE, MEAN, STD = (3, 32, 32), (0.4, 0.5, 0.6), (0.2, 0.3, 0.25)
@@ -325,6 +326,28 @@ def test_a_convolved_linear_layer_has_torchs_own_answers(shape, bias):
     outputs = [layer(x) for layer in (convolved, plain)]
     torch.testing.assert_close(*outputs)
     torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), x) for y in outputs))
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 4), (3, 7, 14), (9, 18, 23), (2, 60, 57)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_winograds_convolution_has_torchs_own_answers(shape, bias):
+    plain, fast = (kind(5, 7, 3, padding=1, bias=bias) for kind in (nn.Conv2d, WinogradConv2d))
+    fast.requires_grad_(False).load_state_dict(plain.state_dict())
+    x = torch.randn(shape[0], 5, *shape[1:], requires_grad=True)
+    outputs = [layer(x).tanh_() for layer in (fast, plain)]
+    gradients = [torch.autograd.grad(y.sin().sum(), x) for y in outputs]
+    assert "transformed" in vars(fast)
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=0)
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
+
+
+def test_a_wide_network_keeps_the_fast_path_with_winograds_convolution(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    model = settled(lambda: build_classifier("resnet18", channels=3, classes=4, width=0.5))
+    fast, plain = (Target(model, SHAPE, precision="fp32", fast=each) for each in (True, False))
+    assert any("transformed" in vars(layer) for layer in fast._runner.model.modules())
+    images = torch.rand(16, *SHAPE)
+    torch.testing.assert_close(fast(images), plain(images), atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["ours", "BatchNorm1d"])

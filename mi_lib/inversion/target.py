@@ -21,6 +21,7 @@ from mi_lib.inversion.model_copy import convert_attributes, deep_copy, frozen_co
 from mi_lib.inversion.outputs import Readout, infer_readout
 from mi_lib.inversion.statistics import BatchNormHook, Moments, Readings, install_hooks
 from mi_lib.inversion.thin_convolution import speed_up_thin_convolutions
+from mi_lib.inversion.winograd import speed_up_wide_convolutions
 
 MIN_SIDE, MAX_SIDE = 8, 512
 PerChannel = float | Sequence[float]
@@ -69,6 +70,7 @@ class _Runner:
         self.layout = torch.channels_last
         self.model.to(memory_format=self.layout)
         speed_up_thin_convolutions(self.model)
+        speed_up_wide_convolutions(self.model)
         speed_up_linear_layers(self.model)
         try:
             self(probe)
