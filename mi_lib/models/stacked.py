@@ -1,6 +1,8 @@
 """Several networks of one architecture, trained side by side with the kernel launches of one."""
 
+import copy
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +15,11 @@ class Stacked(nn.Module):
     def __init__(self, networks: Sequence[nn.Module]) -> None:
         super().__init__()
         self._networks = tuple(networks)
+        template = copy.deepcopy(networks[0])
+        for layer in template.modules():
+            if isinstance(layer, nn.BatchNorm2d):  # under vmap, cuDNN's refuses channels-last input
+                layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+        self._call = partial(functional_call, template)
         parameters, buffers = stack_module_state(list(networks))
         self._names = [*parameters, *buffers]
         self.stacks = nn.ParameterList(parameters.values())
@@ -20,10 +27,7 @@ class Stacked(nn.Module):
             self.register_buffer(f"buffer{index}", buffer)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        def one(state: dict[str, Tensor], column: Tensor) -> Tensor:
-            return functional_call(self._networks[0], state, column)
-
-        return torch.vmap(one, in_dims=(0, 1), out_dims=1)(self._state(), inputs)
+        return torch.vmap(self._call, in_dims=(0, 1), out_dims=1)(self._state(), inputs)
 
     def unstack(self) -> None:
         """Give each network what it has learned."""
