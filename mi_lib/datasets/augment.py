@@ -1,7 +1,9 @@
 """Random geometric views of a batch, differentiable and drawn anew for each image."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,6 +12,8 @@ from torch.nn import functional as F
 from mi_lib.datasets.image_set import ImageSet
 from mi_lib.datasets.tensors import to_tensor
 from mi_lib.hardware import send
+
+Streams = torch.Generator | Sequence[torch.Generator]  # one for each of a batch's equal parts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +30,7 @@ class Warp:
     def __call__(
         self,
         images: Tensor,
-        rng: torch.Generator,
+        rng: Streams,
         size: tuple[int, int] | None = None,
         fill: float | None = None,
     ) -> Tensor:
@@ -34,10 +38,10 @@ class Warp:
         count, channels, height, width = images.shape
 
         def uniform(low: float, high: float) -> Tensor:
-            return low + (high - low) * torch.rand(count, generator=rng)
+            return low + (high - low) * _drawn(torch.rand, rng, count)
 
         if self.erase:
-            erased = torch.rand(count, 1, 4, 4, generator=rng) < self.erase
+            erased = _drawn(torch.rand, rng, count, 1, 4, 4) < self.erase
             cells = send(erased.to(images.dtype), images.device)
             tone = images.detach().flatten(2).median(dim=2).values[..., None, None]
             images = images.lerp(tone, F.interpolate(cells, (height, width), mode="bilinear"))
@@ -82,8 +86,8 @@ class Crops:
             self._warp, self._fill, scale = drawing_warp, aux.background_level, 1.5
         self._images = aux.resized(round(scale * height), round(scale * width), channels).images
 
-    def __call__(self, count: int, rng: torch.Generator, device: torch.device) -> Tensor:
-        rows = torch.randint(len(self._images), (count,), generator=rng).numpy()
+    def __call__(self, count: int, rng: Streams, device: torch.device) -> Tensor:
+        rows = _drawn(partial(torch.randint, len(self._images)), rng, count).numpy()
         return self._warp(to_tensor(self._images[rows], device), rng, self._size, self._fill)
 
 
@@ -92,3 +96,9 @@ def border(images: Tensor) -> Tensor:
     down, across = (torch.linspace(-1, 1, side).abs() for side in images.shape[2:])
     weights = ((torch.maximum(down[:, None], across) - 0.55) / 0.45).clamp(min=0)
     return send(weights.to(images.dtype), images.device)
+
+
+def _drawn(draw: Callable[..., Tensor], rng: Streams, count: int, *shape: int) -> Tensor:
+    """Each part gets the numbers that it would get as a batch of its own."""
+    rngs = [rng] if isinstance(rng, torch.Generator) else rng
+    return torch.cat([draw((count // len(rngs), *shape), generator=each) for each in rngs])

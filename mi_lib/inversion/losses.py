@@ -83,14 +83,11 @@ class Identity(Term):
         losses = self._losses(_joined([batch.logits for batch in batches]), labels)
         if self.view is None or self.view_share == 0:
             return losses.mean()
-        chosen, views = [], []
-        for index, batch in enumerate(batches):
-            own = torch.randperm(count, generator=batch.rng)[: math.ceil(self.view_share * count)]
-            images = batch.images.index_select(0, send(own, losses.device))
-            views.append(self.view(images, batch.rng))
-            chosen.append(index * count + own)
-        rows = send(torch.cat(chosen), losses.device)
-        clean, viewed = losses[rows], self._losses(batches[0].target(_joined(views)), labels[rows])
+        rngs, shown = [batch.rng for batch in batches], math.ceil(self.view_share * count)
+        chosen = torch.stack([torch.randperm(count, generator=rng)[:shown] for rng in rngs])
+        rows = send((chosen + count * torch.arange(len(rngs))[:, None]).flatten(), losses.device)
+        views = self.view(_joined([batch.images for batch in batches]).index_select(0, rows), rngs)
+        clean, viewed = losses[rows], self._losses(batches[0].target(views), labels[rows])
         if self.average_probabilities:
             both = math.log(2) - torch.logaddexp(-clean, -viewed)
         else:
@@ -109,6 +106,14 @@ class Statistics(Term):
 
     def __call__(self, batch: Batch) -> Tensor:
         return batch.moments.divergence() if batch.moments else batch.images.new_zeros(())
+
+    def summed_over(self, batches: Sequence[Batch]) -> Tensor:
+        parts = [batch.moments for batch in batches if batch.moments]
+        if type(self) is not Statistics or not parts:
+            return super().summed_over(batches)
+        mean = torch.stack([part.mean for part in parts])
+        variance = torch.stack([part.variance for part in parts])
+        return parts[0]._replace(mean=mean, variance=variance).divergence().sum()
 
 
 class FeatureDistribution(Term):

@@ -110,7 +110,7 @@ class PatchMI(Attack):
         state = generator, discriminator, *rngs, *loop.optimisers
         for step in scene.checkpoint.steps(self.steps, f"{self.name} steps", *state):
             fake = generator(torch.stack([generators[0].noise(count, rng) for rng in rngs], dim=1))
-            real = torch.stack([crops(count, rng, device) for rng in rngs], dim=1)
+            real = crops(wanted.numel(), rngs, device).unflatten(0, wanted.shape).transpose(0, 1)
             loop.step(real, fake, self.rate(step), loss)
         generator.unstack()
         return torch.cat(list(map(self._sample, generators, groups, rngs)))

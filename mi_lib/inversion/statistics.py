@@ -27,7 +27,7 @@ class Moments(NamedTuple):
     def divergence(self) -> Tensor:
         """KL(batch Gaussian ‖ running Gaussian), averaged over channels, then layers."""
         _, weight = _layers(self.channels, self.mean.device)
-        return 0.5 * weight @ (self.mean**2 + self.variance - 1 - self.variance.log())
+        return (self.mean**2 + self.variance - 1 - self.variance.log()) @ (0.5 * weight)
 
     def distance(self) -> Tensor:
         """Σ over layers of ‖μ − running μ‖ + ‖σ² − running σ²‖, in the layers' own units."""
@@ -89,8 +89,9 @@ class _PartMoments(torch.autograd.Function):
         x, mean = ctx.saved_tensors
         count, shape = x.numel() // mean.numel(), (len(mean), 1, -1, *[1] * (x.dim() - 3))
         by_mean, by_variance = (gradient.reshape(shape) / count for gradient in gradients)
-        slopes = torch.addcmul(by_mean, x - mean.view(shape), by_variance, value=2)
-        return slopes.to(x.dtype).flatten(0, 1), None
+        offset = by_mean - 2 * by_variance * mean.view(shape)
+        slopes = torch.addcmul(offset, x, by_variance, value=2, out=torch.empty_like(x))
+        return slopes.flatten(0, 1), None
 
 
 class Readings:

@@ -107,7 +107,7 @@ class LayerReader(Settings):
         if not layers:
             return LayerScores(np.zeros((*shape, 0)), np.zeros((*shape, 0)), np.zeros(shape), sizes)
         tracer, batches = _Tracer(case, layers, self.views), case.batches()
-        kept = {}
+        kept: dict[int, list[Trace]] = {}
         sampled = batches[: -(-CURVATURE_IMAGES // len(batches[0]))]
         for index, rows in enumerate(progress(sampled, "membership: curvature")):
             traces = list(tracer(rows))
@@ -119,7 +119,7 @@ class LayerReader(Settings):
 
         found = []
         for index, rows in enumerate(progress(batches, "membership: scores")):
-            traces = kept.pop(index, None) or list(tracer(rows))
+            traces = kept.pop(index, []) or list(tracer(rows))
             found.append(torch.stack([_read_off(layers, directions, *t) for t in traces], dim=1))
         table = torch.cat(found).cpu().double().nan_to_num(0, 0, 0).numpy()
         table = table[np.argsort(np.concatenate(batches))]
