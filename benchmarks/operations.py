@@ -1,4 +1,4 @@
-"""Operations sent to a device, and waits of the host for it, counted on the tests' simulated GPU.
+"""Operations sent to a device, and waits of the host for it, on a GPU or the tests' simulated one.
 
     python benchmarks/operations.py
 
@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -19,22 +20,22 @@ from common import report
 
 from mi_lib.checkpoint import Checkpoint
 from mi_lib.datasets import load
-from mi_lib.hardware import random_stream
+from mi_lib.hardware import default_device, random_stream
 from mi_lib.inversion import ATTACKS, Target, make_attack
 from mi_lib.models import Schedule, build_classifier
 from mi_lib.models.training import fit
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "devices"))
-import simulator
+gpu = import_module("watched_cuda" if default_device().type == "cuda" else "simulator")
 
 
 def one_more_step(run: Callable[[int], object]) -> dict[str, int]:
     counts = []
     for steps in (1, 2):
-        simulator.operations.clear()
-        simulator.waits.clear()
+        gpu.operations.clear()
+        gpu.waits.clear()
         run(steps)
-        counts.append((simulator.operations.total(), simulator.waits.total()))
+        counts.append((gpu.operations.total(), gpu.waits.total()))
     return {"operations": counts[1][0] - counts[0][0], "waits": counts[1][1] - counts[0][1]}
 
 
@@ -59,7 +60,7 @@ def counts() -> list[dict]:
 
 
 if __name__ == "__main__":
-    simulator.install()
+    gpu.install()
     with tempfile.TemporaryDirectory() as store:
-        os.environ.update(MI_LIB_DEVICE=simulator.NAME, MI_LIB_CACHE=store)
+        os.environ.update(MI_LIB_DEVICE=gpu.NAME, MI_LIB_CACHE=store)
         report(counts(), "operations_per_step")

@@ -100,7 +100,8 @@ def instahide_photographs(count: int) -> Work:
     private, public = load("cifar10-2k", "test").select(slice(count // 50)), load("cifar10-2k")
     mixed = instahide.encode_images(private.images, private.labels, public.images, epochs=50)
     np.save("encodings.npy", mixed.encodings)
-    return partial(recover_image_files, Path("encodings.npy"), Path("recovered"))
+    unknown = dict.fromkeys(("labels", "epochs", "prior"))
+    return partial(recover_image_files, Path("encodings.npy"), Path("recovered"), **unknown)
 
 
 COUNTS = {

@@ -1,14 +1,15 @@
-"""The library's work on the simulated device. test_simulated_device.py runs this file."""
+"""The library's work on a simulated or a real GPU. test_devices.py runs this file."""
 
 import copy
+import os
 import re
 from collections import Counter
 from dataclasses import fields, is_dataclass, replace
+from importlib import import_module
 from importlib.resources import files
 
 import numpy as np
 import pytest
-import simulator
 import timm
 import torch
 from torch import nn
@@ -21,6 +22,7 @@ from mi_lib.experiments import device_check
 from mi_lib.experiments.estimate import estimate_seconds
 from mi_lib.experiments.jobs import Invert
 from mi_lib.experiments.membership import Half, InferMembership
+from mi_lib.hardware import describe_hardware
 from mi_lib.inversion import ATTACKS, BMI, PatchMI, Target, make_attack, vmi
 from mi_lib.inversion.guidance import with_colours_of
 from mi_lib.inversion.losses import Statistics
@@ -29,8 +31,10 @@ from mi_lib.models import Schedule, TrainClassifier, build_classifier
 from mi_lib.models.defences import TrainFolded, TrainPrivately, TrainSmoothed
 from mi_lib.models.lora import TrainLoRA
 
-simulator.install()
-DEVICE, SHAPE = simulator.NAME, (1, 16, 16)
+gpu = import_module(os.environ.get("TESTED_DEVICE", "simulator"))
+gpu.install()
+DEVICE, SHAPE = gpu.NAME, (1, 16, 16)
+simulated_only = pytest.mark.skipif(DEVICE == "cuda", reason="It is about MPS too.")
 AUX = {1: load("hangul-fonts").select(slice(20)), 3: load("cifar10-2k").select(slice(20))}
 DIGITS = Data("mnist-12k", per_class=3, side=16)
 TRAINING = {"data": DIGITS, "architecture": "resnet18", "width": 0.0625, "size": 16}
@@ -69,9 +73,9 @@ def waits(monkeypatch):
     def watched(self, *arguments):
         loops.append(own := object())
         for step in steps(self, *arguments):
-            before = simulator.waits.copy()
+            before = gpu.waits.copy()
             yield step
-            found.update(simulator.waits - before if step and loops[-1] is own else {})
+            found.update(gpu.waits - before if step and loops[-1] is own else {})
 
     monkeypatch.setattr(checkpoint.Checkpoint, "steps", watched)
     yield found
@@ -101,9 +105,9 @@ def test_ten_generators_take_fewer_operations_than_two_in_turn():
     target = Target(model, SHAPE)
 
     def operations(classes, steps):
-        before = simulator.operations.total()
+        before = gpu.operations.total()
         PatchMI(steps=steps, batch_size=4)(target, AUX[1], per_class=1, classes=range(classes))
-        return simulator.operations.total() - before
+        return gpu.operations.total() - before
 
     operations(1, 1)  # the target measures itself once
     ten, one = (operations(classes, 2) - operations(classes, 1) for classes in (10, 1))
@@ -146,6 +150,7 @@ def test_a_transformer_is_fine_tuned_and_drawn_in_stages(aligned, waits, no_down
     assert found.images.std() > 0 and not waits
 
 
+@simulated_only
 def test_a_photographs_colours_are_kept_on_a_canvas_that_mps_cannot_pool():
     clean = torch.randn(2, 3, 50, 92)
     with pytest.raises(RuntimeError, match="divide evenly"):
@@ -196,9 +201,9 @@ def test_membership_attacks_score_as_on_the_cpu(knows_base, monkeypatch):
     job = InferMembership(target, attacks, knows_base, references=2)
     here = job.result().tensors["scores"]
     monkeypatch.setenv("MI_LIB_DEVICE", DEVICE)
-    before = simulator.operations.total()
+    before = gpu.operations.total()
     there = job.compute(checkpoint.Checkpoint()).tensors["scores"]
-    assert len(attacks) >= 6 and simulator.operations.total() > before and estimate_seconds(job) > 0
+    assert len(attacks) >= 6 and gpu.operations.total() > before and estimate_seconds(job) > 0
     assert all(np.corrcoef(pair)[0, 1] > 0.99 for pair in zip(here, there, strict=True))
 
 
@@ -213,13 +218,13 @@ def test_an_audit_runs():
         optimiser.zero_grad()
         nn.functional.cross_entropy(model(images), torch.tensor(train.labels)).backward()
         optimiser.step()
-    before = simulator.operations.total()
+    before = gpu.operations.total()
     report = mi_lib.audit(
         model.eval(), SHAPE, train=train, test=test, aux=AUX[1], per_class=8, evaluator_steps=8,
         attack=briefly(make_attack("patch-diffusion")), base=base, show_records=True,
     )  # fmt: skip
     assert report.summary["records"]["auc"] and len(report.exposed.rows) == len(train)
-    assert DEVICE in report.summary["hardware"] and simulator.operations.total() > before
+    assert report.summary["hardware"] == describe_hardware() and gpu.operations.total() > before
 
 
 def test_the_check_passes_a_sound_device_and_fails_a_faulty_one(monkeypatch):
@@ -233,6 +238,7 @@ def test_the_check_passes_a_sound_device_and_fails_a_faulty_one(monkeypatch):
     assert not next(device_check.check_device()).passed
 
 
+@simulated_only
 @pytest.mark.parametrize(
     ("place", "fault", "error"),
     [
@@ -260,6 +266,7 @@ def test_a_planted_wait_is_seen(waits, monkeypatch):
     assert waits.total() == 2
 
 
+@simulated_only
 def test_cuda_and_mps_have_a_kernel_for_every_operation_above():
     """By torch's own list of operators, since a Linux build holds no MPS kernels."""
     text = files("torchgen").joinpath("packaged/ATen/native/native_functions.yaml").read_text()
@@ -273,7 +280,7 @@ def test_cuda_and_mps_have_a_kernel_for_every_operation_above():
         keys = [backend, r"Composite\w+", *["ufunc_inner_loop"] * (backend == "CUDA")]
         return "dispatch:" not in entry or re.search(rf"\b({'|'.join(keys)})[,:]", entry)
 
-    names = {operator.name().removeprefix("aten::") for operator in simulator.operations}
+    names = {operator.name().removeprefix("aten::") for operator in gpu.operations}
     for backend in ("CUDA", "MPS"):
         assert not [name for name in names & set(entries) if not has_kernel(name, backend)], backend
     assert len(names) > 100 and not has_kernel("batch_norm_update_stats", "MPS")
