@@ -13,6 +13,7 @@ from mi_lib.datasets import load
 from mi_lib.inversion import BMI, PatchMI, PatchMIPlus, Target
 from mi_lib.inversion.losses import Diversity
 from mi_lib.models import gan
+from mi_lib.models.stacked import Stacked
 
 SHAPE, AUX = (1, 16, 16), load("hangul-fonts").select(slice(20))
 SMALL = PatchMI(steps=4, batch_size=6, generator_width=4, discriminator_width=8)
@@ -50,6 +51,19 @@ def test_generators_trained_together_match_those_trained_alone(settings, memory,
     assert together.passes == alone.passes
     # Adam blows the rounding noise in a bias before BatchNorm up to a part of a grey level.
     assert np.abs(together.images - alone.images.astype(int)).max() <= 1
+
+
+def test_stacked_batch_norms_get_the_only_layout_that_cudnn_takes_under_vmap(monkeypatch):
+    layouts, batch_norm = [], nn.functional.batch_norm
+
+    def noted(x, *arguments):
+        layouts.append(x.is_contiguous())
+        return batch_norm(x, *arguments)
+
+    generators = [gan.Generator(SHAPE, 5, 4).to(memory_format=torch.channels_last) for _ in "ab"]
+    monkeypatch.setattr(nn.functional, "batch_norm", noted)
+    Stacked(generators)(torch.randn(6, 2, 5))
+    assert layouts == [True] * 3
 
 
 def test_generators_train_together_in_bf16(memory, monkeypatch):
