@@ -350,6 +350,20 @@ def test_a_wide_network_keeps_the_fast_path_with_winograds_convolution(monkeypat
     torch.testing.assert_close(fast(images), plain(images), atol=1e-4, rtol=1e-3)
 
 
+def test_an_exported_model_has_the_statistics_of_the_model_itself():
+    model, images = settled(MODELS["ours"]), torch.rand(5, *SHAPE)
+    any_batch = ({0: torch.export.Dim.DYNAMIC},)
+    exported = torch.export.export(model.eval(), (images,), dynamic_shapes=any_batch).module()
+    found, wanted = (Target(m, SHAPE, precision="fp32").observe(images) for m in (exported, model))
+    torch.testing.assert_close(found[1].divergence(), wanted[1].divergence(), atol=0, rtol=1e-3)
+
+
+def test_a_batch_norm_that_is_never_called_gives_no_statistics():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 4))
+    model[1].unused = nn.BatchNorm1d(4)
+    assert not Target(model, SHAPE).has_statistics
+
+
 @pytest.mark.parametrize("name", ["ours", "BatchNorm1d"])
 def test_parts_of_one_pass_have_the_statistics_of_their_own_passes(name):
     target = Target(settled(MODELS[name]), SHAPE, precision="fp32")

@@ -5,10 +5,11 @@ The idea of matching these statistics is DeepInversion's (Yin et al., 2020).
 
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.nn import functional as F
 
 # What layers call their running statistics, and for a spread the power that makes it a variance.
@@ -35,7 +36,7 @@ class Moments(NamedTuple):
         by_layer, _ = _layers(self.channels, self.mean.device)
         return F.pad(torch.stack(gaps), [0, 1])[:, by_layer].norm(dim=2).sum()
 
-    def mixed(self, other: "Moments", share: Tensor | float) -> "Moments":
+    def mixed(self, other: Moments, share: Tensor | float) -> Moments:
         """The moments of a batch in which `other`'s images make up `share`."""
         between = share * (1 - share) * (self.mean - other.mean) ** 2
         variance = self.variance.lerp(other.variance, share) + between
@@ -101,7 +102,7 @@ class Readings:
         self.parts = parts
         self._taken: list[tuple[BatchNormHook, Tensor, Tensor]] = []
 
-    def take(self, hook: "BatchNormHook", x: Tensor) -> None:
+    def take(self, hook: BatchNormHook, x: Tensor) -> None:
         if isinstance(hook.layer, nn.modules.instancenorm._InstanceNorm):  # it averages images' own
             each = torch.var_mean(x.flatten(2).to(torch.float32, copy=True), dim=2)
             variance, mean = (part.unflatten(0, (self.parts, -1)).mean(dim=1) for part in each)
@@ -181,3 +182,19 @@ def install_hooks(model: nn.Module) -> None:
         for name, child in parent.named_children():
             if statistics := running_statistics(child):
                 setattr(parent, name, BatchNormHook(child, *statistics))
+    for module in list(model.modules()):
+        if isinstance(module, fx.GraphModule):
+            _hook_operators(module)
+
+
+def _hook_operators(exported: fx.GraphModule) -> None:
+    """`torch.export` calls no layers: it hands their tensors to operators."""
+    graph = exported.graph
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.batch_norm.default):
+        stored = [each.target for each in node.args[3:5] if getattr(each, "op", "") == "get_attr"]
+        if len(stored) == 2:
+            hook = BatchNormHook(nn.Identity(), *attrgetter(*stored)(exported))
+            exported.add_module(name := f"before_{node.name}", hook)
+            with graph.inserting_before(node):
+                node.update_arg(0, graph.call_module(name, node.args[:1]))
+    exported.recompile()

@@ -62,6 +62,9 @@ class _Runner:
         self.hooks = [
             module for module in self.model.modules() if isinstance(module, BatchNormHook)
         ]
+        self(probe, readings := Readings(1))
+        if not any(readings.moments()):  # the model holds such layers, but never calls them
+            self.hooks = []
 
     def fold(self, probe: Tensor) -> None:
         fold_batch_norms(self.model, lambda: self(probe))
