@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 PROFILE ?= $(or $(MI_LIB_PROFILE),quick)
 BIN := .venv/bin
 # Two test processes of one thread each finish sooner than one process of two.

@@ -4,9 +4,9 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11,<3.14
-  - pytorch>=2.9
-  - torchvision>=0.24
+  - python=3.14
+  - pytorch>=2.10
+  - torchvision>=0.25
   - cloudpickle
   - cryptography
   - cvxpy
@@ -20,20 +20,20 @@ dependencies:
   - matplotlib-base
   - nbformat
   - networkx
-  - numpy>=2
+  - numpy>=2.5
   - pandas
   - papermill
   - pillow
   - platformdirs
   - psutil
-  - pydantic>=2.7
+  - pydantic>=2.13
   - safetensors
   - scikit-image
-  - scikit-learn
   - scipy
   - timm
   - tqdm
   - pip
   - pip:
       - opacus
+      - scikit-learn>=1.10
       - -e .

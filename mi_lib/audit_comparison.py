@@ -127,7 +127,7 @@ def _summary(source: Any) -> Summary:
     try:
         summary = json.loads(path.read_bytes() if path.stat().st_size <= MOST_BYTES else "")
         version, _ = summary["format"], (summary["probes"], summary["classes"], summary["records"])
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         raise MiLibError(f"{path} is cut off, or is not an audit's {SUMMARY}.") from None
     if version != FORMAT:
         raise MiLibError(f"{path} has format {version!r}, from a later mi_lib. Upgrade this one.")

@@ -2,16 +2,13 @@
 
 from collections.abc import Mapping
 from numbers import Integral
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class MiLibError(ValueError):
     """Bad input or a failed run. The message names the cause and what to do."""
 
 
-def choose(options: Mapping[str, T], name: str, what: str) -> T:
+def choose[T](options: Mapping[str, T], name: str, what: str) -> T:
     """Look `name` up, or fail with the names that exist."""
     if not isinstance(name, str) or name not in options:
         raise MiLibError(f"Unknown {what} {name!r}. Choose from: {', '.join(options)}.")

@@ -63,7 +63,7 @@ def _installed_gpu() -> tuple[str, int] | None:
     query = [tool, "--query-gpu=name,driver_version", "--format=csv,noheader"]
     try:
         answer = subprocess.run(query, capture_output=True, text=True, timeout=10).stdout
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError, subprocess.TimeoutExpired:
         return None
     found = re.match(r"(.+), (\d+)\.", answer)
     return (found[1], int(found[2])) if found else None

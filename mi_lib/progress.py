@@ -5,11 +5,9 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
-
-T = TypeVar("T")
 
 
 class _CellLine(io.StringIO):
@@ -51,7 +49,7 @@ def _stream() -> AbstractContextManager[Any]:
         return _CellLine()
 
 
-def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
+def progress[T](items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
     """Iterate over `items` behind a bar, which appears only if the loop takes a while."""
     with _stream() as stream:
         in_cell = isinstance(stream, _CellLine)

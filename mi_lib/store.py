@@ -85,7 +85,7 @@ class Job(ABC):
     @abstractmethod
     def compute(self, checkpoint: Checkpoint) -> Result: ...
 
-    def needs(self) -> list["Job"]:
+    def needs(self) -> list[Job]:
         """The jobs that run first, so that their time is not counted as this one's."""
         values = (getattr(self, field.name) for field in dataclasses.fields(self))
         return [value for value in values if isinstance(value, Job)]

@@ -185,8 +185,8 @@ def test_vmi_can_fit_its_classes_together():
 def test_settings_may_be_tuples_and_have_string_annotations():
     @dataclass(frozen=True, kw_only=True)
     class Mine(BMI):
-        scales: "tuple[float, ...]" = (1, 0.5)
-        levels: "int | None" = None
+        scales: tuple[float, ...] = (1, 0.5)
+        levels: int | None = None
 
     assert Mine(levels=np.int64(3)).levels == 3 and Mine.name == "Mine"
     with pytest.raises(MiLibError, match="scales should be a valid number"):

@@ -97,6 +97,7 @@ def test_probabilities_written_out_by_hand_are_undone(function):
     torch.testing.assert_close(centred(found), centred(model.logits(IMAGES)), atol=0.01, rtol=0)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="This torch has no TorchScript.")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_sigmoid_inside_torchscript_is_undone():
     model = Net(gain=0.5)

@@ -71,7 +71,7 @@ class Assessment:
         named = [finding.name for finding in self.classes if finding.looks_alike]
         return named if self.evaluator["pretrained"] else None
 
-    def withheld(self, why: str, cleared: frozenset[int] = frozenset()) -> "Assessment":
+    def withheld(self, why: str, cleared: frozenset[int] = frozenset()) -> Assessment:
         """With no class `not-found` but those `cleared`, since a leak could have been missed."""
         classes = [
             replace(c, status=UNJUDGED, why=why)

@@ -49,7 +49,7 @@ def most_exposed(setup: Setup, base: Base | BaseSource | None = None) -> Exposed
     names = [f"image {row}" for row in order]
     if train.files:
         root = os.path.commonpath([file.absolute().parent for file in train.files])
-        names = [str(Path(train.files[row]).absolute().relative_to(root)) for row in order]
+        names = [str(Path(train.files[int(row)]).absolute().relative_to(root)) for row in order]
     shown = train.for_model(order[:SHOWN_RECORDS])
     return ExposedRecords(order, names, scores[order], false_positives[order], shown)
 

@@ -88,7 +88,7 @@ class _Record:
         record.arguments, record.entries, record.state = arguments, {}, None
         return record
 
-    def __call__(self, *arguments: Any) -> "_Record":
+    def __call__(self, *arguments: Any) -> _Record:
         return _Record(*arguments)
 
     def __setstate__(self, state: Any) -> None:

@@ -60,7 +60,7 @@ def _folder_entry(folder: Path) -> Path:
 def _shard_names(index: Path) -> list[str]:
     try:
         return sorted(set(map(str, json.loads(index.read_bytes())["weight_map"].values())))
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except OSError, ValueError, LookupError, TypeError, AttributeError:
         raise MiLibError(
             f"{index} is no index of shards with a weight_map. Name the weights file or its folder."
         ) from None

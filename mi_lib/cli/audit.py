@@ -31,7 +31,7 @@ def keyword(text: str) -> tuple[str, Any]:
     name, value = text.split("=", 1)
     try:
         return name, ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return name, value
 
 

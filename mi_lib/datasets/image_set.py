@@ -131,17 +131,17 @@ class ImageSet:
         """`background` on the [-1, 1] scale of computation."""
         return None if self.background is None else self.background / 127.5 - 1
 
-    def load(self) -> "ImageSet":
+    def load(self) -> ImageSet:
         """Itself, so that a job takes images in memory where it takes a named `Data`."""
         return self
 
-    def require_labels(self) -> "ImageSet":
+    def require_labels(self) -> ImageSet:
         """Itself, for whoever trains on its labels or scores against them."""
         if not self.labelled:
             raise missing_labels(self.name)
         return self
 
-    def locked(self) -> "ImageSet":
+    def locked(self) -> ImageSet:
         """Itself, made read-only, so that every caller can share one copy."""
         self.images.flags.writeable = self.labels.flags.writeable = False
         return self
@@ -149,22 +149,22 @@ class ImageSet:
     def picture(self, row: int) -> Image.Image:
         return as_picture(self.images[row])
 
-    def select(self, index: np.ndarray | slice) -> "ImageSet":
+    def select(self, index: np.ndarray | slice) -> ImageSet:
         return replace(self, images=self.images[index], labels=self.labels[index])
 
-    def first_per_class(self, count: int, skip: int = 0) -> "ImageSet":
+    def first_per_class(self, count: int, skip: int = 0) -> ImageSet:
         """Up to `count` images of each class, after its first `skip`, in their present order."""
         rows = [np.flatnonzero(self.labels == label) for label in np.unique(self.labels)]
         return self.select(np.sort(np.concatenate([row[skip : skip + count] for row in rows])))
 
-    def only_classes(self, names: Sequence[str]) -> "ImageSet":
+    def only_classes(self, names: Sequence[str]) -> ImageSet:
         """The named classes, relabelled from 0 in the order given."""
         self.require_labels()
         position = {name: label for label, name in enumerate(names)}
         labels = np.array([position.get(name, -1) for name in self.class_names])[self.labels]
         return ImageSet(self.name, self.images[labels >= 0], labels[labels >= 0], tuple(names))
 
-    def resized(self, height: int, width: int, channels: int | None = None) -> "ImageSet":
+    def resized(self, height: int, width: int, channels: int | None = None) -> ImageSet:
         shape = (height, width, channels or self.images.shape[-1])
         if shape == self.images.shape[1:]:
             return self

@@ -40,14 +40,14 @@ class Pictures:
         return len(self.labels)
 
     @classmethod
-    def of(cls, images: ImageSet) -> "Pictures":
+    def of(cls, images: ImageSet) -> Pictures:
         def open_row(row: int) -> Picture:
             return Picture(images.picture(row))
 
         parts = images.name, images.labels, images.class_names, open_row, images.labelled
         return cls(*parts, ready=images)
 
-    def select(self, rows: np.ndarray) -> "Pictures":
+    def select(self, rows: np.ndarray) -> Pictures:
         if self.ready:
             return replace(Pictures.of(self.ready.select(rows)), labels=self.labels[rows])
         return replace(

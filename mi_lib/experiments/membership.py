@@ -33,7 +33,7 @@ class Half(Data):
     second: bool = False
 
     @property
-    def other(self) -> "Half":
+    def other(self) -> Half:
         return replace(self, second=not self.second)
 
     @property

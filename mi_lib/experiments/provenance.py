@@ -30,7 +30,7 @@ def recorded(run: Run) -> dict[str, Any]:
         whole = json.loads(path.read_bytes())
         if whole["format"] == FORMAT_VERSION:
             return dict(whole["notebooks"])
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         pass
     raise MiLibError(
         f"{path} is damaged, or is not mi-lib's format {FORMAT_VERSION}. Move it away, or choose "

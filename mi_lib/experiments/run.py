@@ -49,18 +49,18 @@ class Run:
         return {"profile": self.profile.title, "out": str(self.folder), "seed": self.seed}
 
     @property
-    def suite(self) -> "Suite":
+    def suite(self) -> Suite:
         from mi_lib.experiments.profiles import SUITES, paper  # imports torch, unlike InstaHide
 
         stand_in = self.profile.stand_in
         return (paper.suite(stand_in) if stand_in else SUITES[self.profile.name]).seeded(self.seed)
 
     @property
-    def studies(self) -> dict[str, "Study"]:
+    def studies(self) -> dict[str, Study]:
         """The handwriting experiments: "digits", and "letters" where the profile has EMNIST."""
         return self.suite.handwriting
 
-    def figure(self, figure: "Figure", name: str) -> None:
+    def figure(self, figure: Figure, name: str) -> None:
         """Stamp the profile on a figure, save it as NAME.png and show it."""
         from IPython.display import Image, display
 
@@ -71,7 +71,7 @@ class Run:
             draft.write_bytes(png.getvalue())
         display(Image(png.getvalue()))
 
-    def table(self, table: "pd.DataFrame", name: str, show: "pd.DataFrame | None" = None) -> None:
+    def table(self, table: pd.DataFrame, name: str, show: pd.DataFrame | None = None) -> None:
         """Save a table as NAME.csv, and show it, or `show` in its place."""
         from IPython.display import display
 

@@ -47,10 +47,10 @@ class Study:
     ablation_scale: float = 1.0  # the share of the usual steps that ablations and sweeps get
     seed: int = 0  # of the attacks; the classifiers keep their own
 
-    def seeded(self, seed: int) -> "Study":
+    def seeded(self, seed: int) -> Study:
         return replace(self, seed=seed)
 
-    def on_few_classes(self) -> "Study":
+    def on_few_classes(self) -> Study:
         """For attacks that pay for each class in full, such as the paper's."""
         return replace(self, classes=self.few_classes)
 
@@ -61,7 +61,7 @@ class Study:
         *,
         size: int | tuple[int, int] | None = None,
         kind: str | None = None,
-    ) -> "Study":
+    ) -> Study:
         """The same networks and budgets on your own images, with an auxiliary set of their kind.
 
         Args:
@@ -99,7 +99,7 @@ class Study:
         *,
         outputs: Sequence[int] | None = None,
         name: str | None = None,
-    ) -> "Study":
+    ) -> Study:
         """The same study with `model` as its target.
 
         `outputs` gives its output for each of the study's classes, if it has more or another order.
@@ -115,7 +115,7 @@ class Study:
             settings = {"steps": max(2, round(scale * vars(chosen)["steps"]))} | settings
         return make_attack(chosen, **settings)
 
-    def with_attacks(self, *attacks: Attack) -> "Study":
+    def with_attacks(self, *attacks: Attack) -> Study:
         """The same study, in which these are what their names stand for."""
         named = {attack.name: attack for attack in (*self.attacks, *attacks)}
         return replace(self, attacks=tuple(named.values()))

@@ -31,7 +31,7 @@ class Suite:
         sparing = attack == "patch-mi" and not self.every_class
         return Row(study.on_few_classes() if sparing else study, attack)
 
-    def seeded(self, seed: int) -> "Suite":
+    def seeded(self, seed: int) -> Suite:
         return replace(
             self,
             handwriting={name: study.seeded(seed) for name, study in self.handwriting.items()},

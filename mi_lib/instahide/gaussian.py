@@ -84,7 +84,7 @@ class _Problem:
     scale: float
 
     @classmethod
-    def checked(cls, encodings: ArrayLike, public: ArrayLike | None, k_pub: int) -> "_Problem":
+    def checked(cls, encodings: ArrayLike, public: ArrayLike | None, k_pub: int) -> _Problem:
         if np.size(encodings) > MAX_VALUES:
             raise MiLibError(f"the encodings are past the limit of {MAX_VALUES:,} values")
         rows = _exact_rows(encodings, "encodings")

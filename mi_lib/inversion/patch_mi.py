@@ -50,7 +50,7 @@ class PatchMI(Attack):
     statistics_weight: Weight | Literal["paper"] = "paper"
 
     @staticmethod
-    def as_published(photographs: bool = False) -> "PatchMI":
+    def as_published(photographs: bool = False) -> PatchMI:
         """The same method on its authors' budget, which needs a GPU."""
         steps, width = (34_400, 512) if photographs else (24_000, 256)
         return PatchMI(steps=steps, batch_size=64, generator_width=128, discriminator_width=width)
@@ -113,7 +113,7 @@ class PatchMI(Attack):
             real = crops(wanted.numel(), rngs, device).unflatten(0, wanted.shape).transpose(0, 1)
             loop.step(real, fake, self.rate(step), loss)
         generator.unstack()
-        return torch.cat(list(map(self._sample, generators, groups, rngs)))
+        return torch.cat(list(map(self._sample, generators, groups, rngs, strict=True)))
 
     def _sample(self, generator: Generator, labels: Tensor, rng: torch.Generator) -> Tensor:
         generator.eval().requires_grad_(False)

@@ -30,7 +30,7 @@ def out_of_fold(
         known = known[weights[known] > 0]
         if len(np.unique(is_member[known])) < 2 or not len(asked):
             return np.zeros(len(asked))
-        model = LogisticRegression(C=1 / account.penalty, class_weight="balanced", max_iter=1000)
+        model = LogisticRegression(alpha=account.penalty, class_weight="balanced", max_iter=1000)
         model.fit(account.columns[known], is_member[known], weights[known])
         return model.decision_function(account.columns[asked])
 

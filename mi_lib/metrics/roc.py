@@ -123,7 +123,7 @@ class Roc:
         present = np.isin(self.labels, self.labels[self.is_member])
         return bool(np.sum(present & ~self.is_member) * rate >= 1 - 1e-9)
 
-    def of(self, label: int) -> "Roc":
+    def of(self, label: int) -> Roc:
         rows = self.labels == label
         return Roc(self.scores[rows], self.is_member[rows], self.labels[rows])
 
@@ -142,7 +142,7 @@ class MembershipScores:
     tpr_at_01pct_fpr: Estimate | None
 
     @classmethod
-    def of(cls, roc: Roc) -> "MembershipScores":
+    def of(cls, roc: Roc) -> MembershipScores:
         return cls(roc.auc, roc.tpr_at(0.01), roc.tpr_at(0.001))
 
 

@@ -29,13 +29,13 @@ class Evaluation:
     def predicted(self) -> np.ndarray:
         return self.logits.argmax(axis=1)
 
-    def select(self, rows: np.ndarray) -> "Evaluation":
+    def select(self, rows: np.ndarray) -> Evaluation:
         return Evaluation(self.labels[rows], self.logits[rows], self.features[rows], self.space)
 
-    def of(self, label: int) -> "Evaluation":
+    def of(self, label: int) -> Evaluation:
         return self.select(self.labels == label)
 
-    def in_space(self, space: str, features: np.ndarray) -> "Evaluation":
+    def in_space(self, space: str, features: np.ndarray) -> Evaluation:
         """The same judgements, with another extractor's features of the same images."""
         return replace(self, features=features, space=space)
 

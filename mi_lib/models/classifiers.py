@@ -173,7 +173,7 @@ class Classifier(nn.Module):
         self.features = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
         self.head = nn.Linear(features, classes)
 
-    def train(self, mode: bool = True) -> "Classifier":
+    def train(self, mode: bool = True) -> Classifier:
         """Frozen features keep their BatchNorm statistics too."""
         super().train(mode)
         self.features.train(mode and any(p.requires_grad for p in self.features.parameters()))

@@ -45,7 +45,7 @@ class Schedule:
             return resized_crop_and_flip(images, rng, self.smallest_crop)
         return crop_and_flip(images, rng) if self.crop_and_flip else images
 
-    def over(self, epochs: int) -> "Schedule":
+    def over(self, epochs: int) -> Schedule:
         """The same shape, stretched to another length."""
         drops = tuple(round(drop * epochs / self.epochs) for drop in self.milestones)
         return replace(self, epochs=epochs, milestones=drops)
@@ -139,7 +139,7 @@ class TrainClassifier(Job):
     norm: str = "batch"
     size: int | tuple[int, int] = 32  # a square's side, or the height and width
     seed: int = 0
-    pretraining: "TrainClassifier | None" = added_later(None)
+    pretraining: TrainClassifier | None = added_later(None)
     frozen: bool = added_later(False)  # train the head alone
 
     @property

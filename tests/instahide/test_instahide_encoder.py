@@ -51,7 +51,7 @@ def test_each_epoch_mixes_one_mirrored_and_cropped_view_of_each_image():
     for row, weights in enumerate(data.weights):
         parts = []
         for image, pose in zip(data.pairs[row], data.poses[row], strict=True):
-            mirrored, top, left = data.augmentation.poses[pose]
+            mirrored, top, left = map(int, data.augmentation.poses[pose])
             canvas = ImageOps.expand(Image.fromarray(private[image]), 2)
             canvas = ImageOps.mirror(canvas) if mirrored else canvas
             parts.append(np.asarray(canvas.crop((left, top, left + 5, top + 6))))

@@ -28,13 +28,13 @@ class Normalisation:
     bgr: bool = False
 
     @classmethod
-    def of(cls, mean: PerChannel | np.ndarray, std: PerChannel | np.ndarray) -> "Normalisation":
+    def of(cls, mean: PerChannel | np.ndarray, std: PerChannel | np.ndarray) -> Normalisation:
         return cls(tuple(map(float, np.ravel(mean))), tuple(map(float, np.ravel(std))))
 
     @classmethod
     def stated(
         cls, mean: PerChannel | None, std: PerChannel | None, channels: int
-    ) -> "Normalisation | None":
+    ) -> Normalisation | None:
         """A user's numbers, checked, or None if both are left out."""
         if mean is None and std is None:
             return None
@@ -52,7 +52,7 @@ class Normalisation:
     @classmethod
     def spanning(
         cls, black: PerChannel | np.ndarray, white: PerChannel | np.ndarray
-    ) -> "Normalisation":
+    ) -> Normalisation:
         """The one that takes black and white to these values."""
         width = np.maximum(np.subtract(white, black, dtype=float), 1e-12)
         return cls.of(0 - np.divide(black, width), 1 / width)
@@ -72,7 +72,7 @@ class Normalisation:
         levels = 255 * (values * np.array(self.std, np.float32) + np.array(self.mean, np.float32))
         return levels[..., ::-1] if self.bgr else levels
 
-    def after(self, first: "Normalisation") -> "Normalisation":
+    def after(self, first: Normalisation) -> Normalisation:
         """Both in one."""
         order = slice(None, None, -1 if self.bgr else 1)
         mean, std = np.array(first.mean[order]), np.array(first.std[order])
@@ -80,11 +80,11 @@ class Normalisation:
         return replace(both, bgr=self.bgr != first.bgr)
 
     @property
-    def reversed(self) -> "Normalisation":
+    def reversed(self) -> Normalisation:
         """With its values in the other channel order."""
         return replace(self, mean=self.mean[::-1], std=self.std[::-1])
 
-    def close_to(self, other: "Normalisation") -> bool:
+    def close_to(self, other: Normalisation) -> bool:
         """Whether they differ by less than rounding to two decimals would explain."""
         ends = np.array([[[[0] * 3, [255] * 3]]], np.uint8)
         ours, theirs = (replace(n, bgr=False).apply(ends) for n in (self, other))

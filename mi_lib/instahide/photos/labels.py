@@ -23,7 +23,7 @@ class Labels:
     precision: float  # 1 / the variance of an entry; 0 if there are no labels
 
     @classmethod
-    def absent(cls, m: int) -> "Labels":
+    def absent(cls, m: int) -> Labels:
         """Labels that say nothing."""
         return cls(np.ones((m, 1), np.float32), np.zeros(1, np.intp), 0)
 

@@ -79,21 +79,21 @@ class Mixing:
         """The diagonal of least squares' Hessian, if the encodings' pixels have these weights."""
         return self.augmentation.pasted(combine(self.view_matrix.T**2, trust))
 
-    def reweighted(self, weights: Floats) -> "Mixing":
+    def reweighted(self, weights: Floats) -> Mixing:
         """The same slots with other weights."""
         return replace(self, weights=weights.astype(np.float32))
 
-    def keeping(self, keep: Flags) -> "Mixing":
+    def keeping(self, keep: Flags) -> Mixing:
         """Only some of the images. The others' slots become empty."""
         numbers = np.maximum(np.cumsum(keep) - 1, 0)
         weights = self.weights * keep[self.pairs]
         return replace(self, pairs=numbers[self.pairs], weights=weights, classes=self.classes[keep])
 
-    def merging(self, into: Integers) -> "Mixing":
+    def merging(self, into: Integers) -> Mixing:
         """Image j replaced by image into[j], which stands for itself."""
         return replace(self, pairs=into[self.pairs]).keeping(into == np.arange(self.n))
 
-    def heaviest(self, slots: int) -> "Mixing":
+    def heaviest(self, slots: int) -> Mixing:
         """Only each encoding's heaviest slots, in that order, with empty ones added if need be."""
         order = np.argsort(-self.weights, axis=1)[:, :slots]
         pairs, weights, poses = (

@@ -60,7 +60,7 @@ def signed_from_the_border(magnitudes: Floats, mixing: Mixing, prior: Prior) -> 
         residual /= per_image(noise)
         images[:-1] += (0.8 * (mixing.unmix(residual) - images) / (curvature + 1))[:-1]
         if step in FLIP_STEPS:
-            images = negate_regions(magnitudes, images, mixing)
+            images[:] = negate_regions(magnitudes, images, mixing)
     return images
 
 

@@ -44,7 +44,7 @@ def resembles_prior(images: Floats, prior: Prior) -> bool:
 def _log_odds(cues: Floats, examples: Floats) -> float:
     """That the images are not all negatives, by a classifier of cues that a negative reverses."""
     scale = np.sqrt(np.square(examples).mean(axis=0)) + 1e-3
-    classifier = LogisticRegression(C=0.01, fit_intercept=False).fit(
+    classifier = LogisticRegression(alpha=100, fit_intercept=False).fit(
         np.concatenate([examples, -examples]) / scale, np.repeat([1, 0], len(examples))
     )
     votes, usual = (x @ (classifier.coef_[0] / scale) for x in (cues, examples))

@@ -26,7 +26,7 @@ class Prior:
     spectrum: Floats
 
     @classmethod
-    def measure(cls, images: NDArray[np.uint8]) -> "Prior":
+    def measure(cls, images: NDArray[np.uint8]) -> Prior:
         """Measure uint8 N×H×W×C images, which must not include the private ones."""
         examples = np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32) / 127.5 - 1
         variance = examples.var(axis=0).mean()

@@ -38,7 +38,7 @@ class Matches(NamedTuple):
     poses: Integers
     scores: Floats  # in standard deviations
 
-    def select(self, which: Integers) -> "Matches":
+    def select(self, which: Integers) -> Matches:
         return Matches(self.rows[which], self.poses[which], self.scores[which])
 
 

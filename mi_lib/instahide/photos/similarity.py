@@ -56,7 +56,7 @@ class FeatureSpace:
     ceiling: float  # a direction with more variance than this holds more than noise
 
     @classmethod
-    def fit(cls, features: Floats, seed: int = 0) -> "FeatureSpace":
+    def fit(cls, features: Floats, seed: int = 0) -> FeatureSpace:
         """Find the leading directions: about three for each private image at 50 epochs."""
         m, width = features.shape
         rank = max(1, min(max(150, m // 16), MAX_DIRECTIONS, m // 4, width // 4))

@@ -48,7 +48,7 @@ def _heaviest_slots(mixing: Mixing) -> tuple[Integers, Floats]:
     shares = (mixing.weights / amplitude[:, None]).ravel()
     order = np.lexsort([-shares, mixing.pairs.ravel()])
     counts = np.bincount(mixing.pairs.ravel(), minlength=mixing.n)[:, None]
-    ranks = np.arange(min(SLOTS_PER_IMAGE, counts.max()))
+    ranks = np.arange(min(SLOTS_PER_IMAGE, int(counts.max())))
     slots = order[np.minimum(np.cumsum(counts)[:, None] - counts + ranks, len(order) - 1)]
     return slots // mixing.slots, shares[slots] * (ranks < counts)
 

@@ -99,7 +99,8 @@ def _proposals(
 ) -> tuple[Integers, Integers]:
     """Groups among the encodings that the templates explain worst, and each group's class."""
     heaviest, weight = labels.table.argmax(axis=1), labels.table.max(axis=1)
-    explained, clear = found.weights.max(axis=1) / weight, weight >= min(CLEAR_WEIGHT, weight.max())
+    explained = found.weights.max(axis=1) / weight
+    clear = weight >= np.minimum(CLEAR_WEIGHT, weight.max())
     rows = np.flatnonzero(
         untried & clear & (explained <= np.quantile(explained[clear], OPEN_SHARE))
     )
