@@ -55,6 +55,7 @@ def counts() -> list[dict]:
 
     for name in ATTACKS:  # trains the priors, and lets the target measure itself
         attack(name, 1, per_class=1, classes=[0])
+    train(1)  # moves the model
     work = {name: partial(attack, name, per_class=100) for name in ATTACKS} | {"training": train}
     return [{"work": name, **one_more_step(run)} for name, run in work.items()]
 
