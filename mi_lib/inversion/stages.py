@@ -15,6 +15,8 @@ FACE_PIXELS = 112 * 92  # the largest aligned canvas, and the size for which its
 CLOSE_VIEW = Warp(degrees=5, area=(0.8, 1.0), shift=0.03, flip=True)
 WIDE_VIEW = Warp(degrees=10, area=(0.6, 1.1), shift=0.05, flip=True)
 CROP_VIEW = Warp(degrees=10, area=(0.6, 1.0), flip=True)
+WIDE_ERASING_VIEW = Warp(degrees=17, area=(0.42, 1.1), shift=0.085, flip=True, erase=0.2)
+ERASING_VIEW = Warp(degrees=17, area=(0.42, 1.0), flip=True, erase=0.2)
 ALIGNED_VIEW = Warp(degrees=4, area=(0.9, 1.05), shift=0.02, flip=True)
 
 
@@ -71,10 +73,13 @@ def photograph_stages(target: Target) -> list[Stage]:
     ]
     if stages[0].shown != size:
         return stages
-    # A model of one size sees the early canvases blurred, so more is left for the later ones.
+    # A model of one size sees the early canvases blurred, so more is left for the later ones. It
+    # is often a transformer, which a few telling patches satisfy unless they may be hidden.
+    coarse, middle, fine = stages
     return [
-        stage._replace(share=share, centring=centring)
-        for stage, share, centring in zip(stages, (0.3, 0.4, 0.3), (1, 0.5, 0.25), strict=True)
+        coarse._replace(share=0.3, centring=1, view=WIDE_ERASING_VIEW),
+        middle._replace(share=0.4, centring=0.5, view=ERASING_VIEW),
+        fine._replace(share=0.3, centring=0.25, view=ERASING_VIEW),
     ]
 
 
