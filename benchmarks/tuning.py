@@ -1,9 +1,10 @@
 """The search behind the baselines' settings in `standard`, on other targets and another seed.
 
-    python benchmarks/tuning.py [digits photos]
+    python benchmarks/tuning.py [digits photos imagenet]
 
 Each trial draws 100 images or fewer with `standard`'s passes an image. Of the trials within ten
-points of an attack's best accuracy, the one with the lowest FID wins.
+points of an attack's best accuracy, the one with the lowest FID wins. On ImageNet the trial wins
+whose classes get the highest mean probability from a judge that no table uses.
 """
 
 import sys
@@ -12,12 +13,17 @@ from dataclasses import replace
 from common import FOLDER, report
 
 from mi_lib import plots
+from mi_lib.datasets import Data
+from mi_lib.experiments.imagenet import JudgeOnImageNet, random_classes
+from mi_lib.experiments.jobs import Invert
 from mi_lib.experiments.profiles import SUITES
+from mi_lib.experiments.profiles.real_models import IMAGENET_DEEPINVERSION, RESNET18, VIT_TINY
 from mi_lib.experiments.rows import Row, reconstructions, with_same_help
 from mi_lib.experiments.study import Study
 from mi_lib.experiments.tables import measure
 
 STANDARD, SEED = SUITES["standard"], 100
+WEIGHTS = ["learning_rate", "statistics_weight", "total_variation_weight"]  # DeepInversion's
 
 
 def digits() -> dict[str, list[Row]]:
@@ -48,8 +54,7 @@ def photos() -> dict[str, list[Row]]:
 
 
 def deepinversion(study: Study, weights: list[tuple]) -> list[Row]:
-    names = ["learning_rate", "statistics_weight", "total_variation_weight"]
-    return trials(study, "deepinversion", names, weights)
+    return trials(study, "deepinversion", WEIGHTS, weights)
 
 
 def helped(study: Study, photographs: bool) -> dict[str, list[Row]]:
@@ -67,10 +72,31 @@ def trials(study: Study, attack: object, names: list[str], grid: list[tuple]) ->
     return [Row(study, study.attack(attack, **s), " ".join(map(str, s.values()))) for s in settings]
 
 
+def imagenet() -> list[JudgeOnImageNet]:
+    judges = (VIT_TINY,)
+    classes, leaves = random_classes(20, tuning=True), Data("dead-leaves")
+    grid = [(0.2, weight, 1.0) for weight in (0.01, 0.003, 0.03)]
+    grid += [(0.2, 0.01, 0.3), (0.2, 0.01, 3.0), (0.1, 0.01, 1.0), (0.05, 0.01, 1.0)]
+    attacks = [replace(IMAGENET_DEEPINVERSION, **dict(zip(WEIGHTS, w, strict=True))) for w in grid]
+    return [JudgeOnImageNet(Invert(RESNET18, leaves, a, 1, SEED, classes), judges) for a in attacks]
+
+
+def report_imagenet() -> None:
+    rows = [
+        {name: getattr(job.attack.attack, name) for name in WEIGHTS} | job.measure()[0]
+        for job in imagenet()
+    ]
+    report(rows, "tuning imagenet deepinversion")
+
+
+def report_trials(kind: str) -> None:
+    for name, rows in {"digits": digits, "photos": photos}[kind]().items():
+        shown, stem = ("setting", "acc1", "coverage", "fid"), f"tuning {kind} {name}"
+        report(measure(rows)[list(shown)].to_dict("records"), stem)
+        sheets = plots.class_panels(reconstructions(rows, "{setting}"), columns=4)
+        sheets.savefig(FOLDER / f"{stem}.png")
+
+
 if __name__ == "__main__":
     for kind in sys.argv[1:] or ["digits", "photos"]:
-        for name, rows in {"digits": digits, "photos": photos}[kind]().items():
-            shown, stem = ("setting", "acc1", "coverage", "fid"), f"tuning {kind} {name}"
-            report(measure(rows)[list(shown)].to_dict("records"), stem)
-            sheets = plots.class_panels(reconstructions(rows, "{setting}"), columns=4)
-            sheets.savefig(FOLDER / f"{stem}.png")
+        report_imagenet() if kind == "imagenet" else report_trials(kind)

@@ -22,9 +22,9 @@ FINE_TUNING = Schedule(
     smallest_crop=0.35,
 )  # fmt: skip
 FACE_TRAINING = Schedule(epochs=30, learning_rate=0.02, batch_size=20, crop_and_flip=True)
-# Not tuned. Its steps cost about five times patch diffusion's time.
+# Tuned by benchmarks/tuning.py. Its steps cost about five times patch diffusion's time.
 IMAGENET_DEEPINVERSION = DeepInversion(
-    steps=500, batch_size=20, learning_rate=0.2, jitter=30, statistics_weight=0.01,
+    steps=500, batch_size=20, learning_rate=0.1, jitter=30, statistics_weight=0.01,
     total_variation_weight=1.0, flip=True, coarse_share=2 / 3,
 )  # fmt: skip
 
