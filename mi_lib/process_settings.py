@@ -4,6 +4,8 @@ import ctypes
 import os
 import platform
 import sys
+import threading
+import time
 from functools import cache
 
 import psutil
@@ -17,15 +19,25 @@ KEEP_HEAP = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_ARENA_MAX": "1",
 }
+TRIM_EVERY_SECONDS = 5
 WATCH_SECONDS, LOOKS = 0.25, 6  # a moment's load must not slow a long run
 
 
+@cache
 def keep_heap() -> None:
     """Reuse freed memory. glibc hands large blocks back, and each step faults them in again."""
     if platform.libc_ver()[0] == "glibc" and not KEEP_HEAP.keys() & os.environ.keys():
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
         mallopt(M_MMAP_MAX, 0)
+        threading.Thread(target=_trim_now_and_then, daemon=True).start()
+
+
+def _trim_now_and_then() -> None:
+    """Small blocks that outlive large ones would leave gigabytes of holes in a kept heap."""
+    while True:
+        time.sleep(TRIM_EVERY_SECONDS)
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @cache
